@@ -1,0 +1,9 @@
+import { once } from 'node:events';
+import { Worker } from 'node:worker_threads';
+
+export default async function startEmbeddedPool() {
+  const pool = new Worker(new URL('embedded-pool.mjs', import.meta.url));
+  const [variables] = await once(pool, 'message');
+  Object.assign(process.env, variables);
+  pool.unref();
+}
