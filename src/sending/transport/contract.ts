@@ -7,7 +7,12 @@ export interface NetworkOptions {
   /** URL of an HTTP proxy to send through. Proxy variables in the environment are not read. */
   proxy?: string;
   /** PEM material: `ca` is trusted beside Node's own roots; `cert` and `key` are the client certificate. */
-  tls?: { ca?: string | Buffer | readonly (string | Buffer)[]; cert?: string | Buffer; key?: string | Buffer; passphrase?: string };
+  tls?: {
+    ca?: string | Buffer | readonly (string | Buffer)[];
+    cert?: string | Buffer;
+    key?: string | Buffer;
+    passphrase?: string;
+  };
 }
 
 export type DeliveryErrorCode = 'dns' | 'tls' | 'refused' | 'reset' | 'timeout' | 'blocked-address' | 'network';
