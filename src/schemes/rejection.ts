@@ -30,3 +30,8 @@ export class WebhookRejection extends Error {
     this.status = STATUS_BY_REASON[reason];
   }
 }
+
+/** A sender's text, made fit for a log line. */
+export function quote(text: string): string {
+  return JSON.stringify(text.length > 60 ? `${text.slice(0, 60)}…` : text);
+}

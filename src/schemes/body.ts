@@ -1,0 +1,112 @@
+import { TextDecoder } from 'node:util';
+import type { SignedRequest, WebhookHeaders } from './contract.js';
+import { parseJson } from './json.js';
+import { WebhookRejection, quote } from './rejection.js';
+
+export const FORM_TYPE = 'application/x-www-form-urlencoded';
+export const MAX_FORM_FIELDS = 10_000;
+
+export type FormField = readonly [name: string, value: string];
+type Message = Pick<SignedRequest, 'headers' | 'body'>;
+
+const JSON_CONTENT = /^[^;]*[/+]json\s*(?:;|$)/i;
+const FORM_CONTENT = /^\s*application\/x-www-form-urlencoded\s*(?:;|$)/i;
+const CHARSET = /;\s*charset\s*=\s*["']?([^\s"';]+)/i;
+const JSON_START = /^\s*[{[]/;
+// A form value may begin with U+FEFF, so the mark is dropped only at the start of a body.
+const KEEP_BOM = { ignoreBOM: true };
+const UTF8 = new TextDecoder('utf-8', KEEP_BOM);
+
+/**
+ * JSON, whatever the content type says; a form as an object, with a list for a repeated name; anything else as text.
+ * Throws a `WebhookRejection` with status 400.
+ */
+export function parseBody({ headers, body }: Message): unknown {
+  const text = decodeText(body, charsetOf(headers));
+  if (JSON_CONTENT.test(headers['content-type'] ?? '')) return parseJson(text);
+  const looksLikeJson = JSON_START.test(text);
+  if (hasFormType(headers)) return looksLikeJson ? parseJson(text) : formObject(formFields({ headers, body }));
+  if (!looksLikeJson) return text;
+  // A line such as "[INFO] done" is text; a broken object is a fault to report.
+  return /^\s*\[[A-Z]/.test(text) ? text : parseJson(text);
+}
+
+export function decodeText(bytes: Buffer, charset?: string): string {
+  const text = decoderFor(charset).decode(bytes);
+  return text.charCodeAt(0) === 0xfeff ? text.slice(1) : text;
+}
+
+export function hasFormType(headers: WebhookHeaders): boolean {
+  return FORM_CONTENT.test(headers['content-type'] ?? '');
+}
+
+/** Whether `parseBody` reads this as a form. curl labels JSON as a form unless told otherwise. */
+export function isForm({ headers, body }: Message): boolean {
+  return hasFormType(headers) && !JSON_START.test(decodeText(body, charsetOf(headers)));
+}
+
+export function formFields({ headers, body }: Message): FormField[] {
+  return decodeFields(formBytes(body), charsetOf(headers));
+}
+
+/** A form's fields with their escapes undone and their charset not yet applied: one character to a byte. */
+export function formBytes(body: Buffer): FormField[] {
+  const pairs = body
+    .toString('latin1')
+    .replace(/^\xef\xbb\xbf/, '')
+    .split('&', MAX_FORM_FIELDS + 1);
+  if (pairs.length > MAX_FORM_FIELDS) {
+    throw new WebhookRejection('unreadable-body', `The form has more than ${MAX_FORM_FIELDS} fields.`);
+  }
+  return pairs.filter(Boolean).map((pair) => {
+    const [name, value = ''] = splitOnce(pair, '=');
+    return [unescapeBytes(name), unescapeBytes(value)];
+  });
+}
+
+export function decodeFields(fields: readonly FormField[], charset: string | undefined): FormField[] {
+  const decoder = decoderFor(charset);
+  const decode = (bytes: string): string => decoder.decode(Buffer.from(bytes, 'latin1'));
+  return fields.map(([name, value]) => [decode(name), decode(value)]);
+}
+
+export function groupFields(fields: Iterable<FormField>): Map<string, string[]> {
+  const groups = new Map<string, string[]>();
+  for (const [name, value] of fields) {
+    const values = groups.get(name);
+    if (values) values.push(value);
+    else groups.set(name, [value]);
+  }
+  return groups;
+}
+
+/** `Object.fromEntries` defines own properties, so a field named `__proto__` stays a field. */
+export function formObject(fields: Iterable<FormField>): Record<string, string | string[]> {
+  return Object.fromEntries(
+    Array.from(groupFields(fields), ([name, values]) => [name, values.length === 1 ? values[0]! : values]),
+  );
+}
+
+export function charsetOf(headers: WebhookHeaders): string | undefined {
+  return CHARSET.exec(headers['content-type'] ?? '')?.[1];
+}
+
+export function splitOnce(text: string, separator: string): [string, string?] {
+  const at = text.indexOf(separator);
+  return at === -1 ? [text] : [text.slice(0, at), text.slice(at + separator.length)];
+}
+
+function unescapeBytes(text: string): string {
+  return text
+    .replaceAll('+', ' ')
+    .replace(/%([\da-f]{2})/gi, (_, hex: string) => String.fromCharCode(parseInt(hex, 16)));
+}
+
+function decoderFor(charset: string | undefined): TextDecoder {
+  if (charset === undefined || /^utf-?8$/i.test(charset)) return UTF8;
+  try {
+    return new TextDecoder(charset, KEEP_BOM);
+  } catch {
+    throw new WebhookRejection('unreadable-body', `The charset ${quote(charset)} is unknown: send UTF-8.`);
+  }
+}

@@ -1,0 +1,29 @@
+import { randomUUID } from 'node:crypto';
+import { isForm, splitOnce } from '../body.js';
+import { hmacSigning, plainHeader } from '../hmac.js';
+import { requireObject, textAt, unwrapForm, withFields } from '../payload.js';
+import { MIB, type WebhookScheme, type WebhookSecret } from '../scheme.js';
+
+export interface GitHubOptions {
+  scheme: 'github';
+  secret?: WebhookSecret;
+}
+
+export const github: WebhookScheme = {
+  name: 'github',
+  bodyLimit: 25 * MIB,
+  ...hmacSigning({
+    format: plainHeader('x-hub-signature-256', { prefix: 'sha256=' }),
+    describe: ({ id = randomUUID(), type = 'ping' }) => ({
+      'x-github-delivery': id,
+      'x-github-event': splitOnce(type, '.')[0],
+    }),
+  }),
+  read(request) {
+    const payload = isForm(request) ? unwrapForm(request.payload) : requireObject(request.payload);
+    const event = request.headers['x-github-event'];
+    const action = textAt(payload, 'action');
+    return { id: request.headers['x-github-delivery'], type: event && action ? `${event}.${action}` : event, payload };
+  },
+  compose: (payload, { type = '' }) => withFields(payload, { action: splitOnce(type, '.')[1] }),
+};

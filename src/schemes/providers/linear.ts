@@ -1,0 +1,44 @@
+import { randomUUID } from 'node:crypto';
+import { splitOnce } from '../body.js';
+import { hmacSigning, plainHeader } from '../hmac.js';
+import { contentId, requireObject, textAt, valueAt, withFields } from '../payload.js';
+import type { SchemeRequest } from '../request.js';
+import type { WebhookScheme, WebhookSecret } from '../scheme.js';
+import type { SchemeSettings } from '../settings.js';
+
+export interface LinearOptions {
+  scheme: 'linear';
+  /** The webhook's signing secret. */
+  secret?: WebhookSecret;
+}
+
+const TIME = 'webhookTimestamp';
+
+export function linear(settings: SchemeSettings): WebhookScheme {
+  return {
+    name: 'linear',
+    tolerance: 'retention',
+    ...hmacSigning({
+      format: plainHeader('linear-signature'),
+      describe: ({ id = randomUUID() }) => ({ 'linear-delivery': id }),
+    }),
+    // A body without a time is still Linear's own, so only a window that the app asked for refuses it.
+    verifiedAt: ({ payload }: SchemeRequest) => {
+      const time = textAt(payload, TIME);
+      return time === undefined && !settings.has('tolerance') ? null : Number(time);
+    },
+    read(request) {
+      const payload = requireObject(request.payload);
+      return {
+        // Linear-Delivery is unsigned, and a retry may renew the time.
+        id: contentId({ ...payload, [TIME]: undefined }),
+        type: [textAt(payload, 'type'), textAt(payload, 'action')].filter(Boolean).join('.'),
+        payload,
+      };
+    },
+    compose(payload, details) {
+      const [type, action] = details.type ? splitOnce(details.type, '.') : [];
+      return withFields(payload, { type, action, [TIME]: valueAt(payload, TIME) ?? details.timestampMs });
+    },
+  };
+}
