@@ -27,8 +27,8 @@ export function parseBody({ headers, body }: Message): unknown {
   const looksLikeJson = JSON_START.test(text);
   if (hasFormType(headers)) return looksLikeJson ? parseJson(text) : formObject(formFields({ headers, body }));
   if (!looksLikeJson) return text;
-  // A line such as "[INFO] done" is text; a broken object is a fault to report.
-  return /^\s*\[[A-Z]/.test(text) ? text : parseJson(text);
+  // A body that is labelled as text may start with a bracket and still be text.
+  return parseJson(text, headers['content-type'] ? text : undefined);
 }
 
 export function decodeText(bytes: Buffer, charset?: string): string {

@@ -10,11 +10,12 @@ const INTEGER = /^-?[1-9]\d*$/;
 const COLON_FOLLOWS = /\s*:/y;
 
 /** `JSON.parse` with a nesting limit, and with integers past 2^53 as strings of their exact digits. */
-export function parseJson(text: string): unknown {
+export function parseJson(text: string, ifInvalid?: string): unknown {
   const exact = guardDepthAndIntegers(text);
   try {
     return JSON.parse(exact);
   } catch {
+    if (ifInvalid !== undefined) return ifInvalid;
     // The engine's message quotes the body, which does not belong in a log.
     throw new WebhookRejection('unreadable-body', text === '' ? 'The body is empty.' : 'The body is not valid JSON.');
   }

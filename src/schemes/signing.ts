@@ -30,7 +30,7 @@ export interface SignedWebhook<Body = string> {
   url?: string;
 }
 
-const FORM_TEXT = /^[\w.%[\]-]+=\S*$/;
+export const FORM_TEXT = /^[\w.%[\]-]+=\S*$/;
 /** As seconds this is the year 5138, and as milliseconds 1973. */
 const SMALLEST_MS_TIMESTAMP = 1e11;
 

@@ -1,0 +1,201 @@
+import { gzipSync } from 'node:zlib';
+import { Webhook } from 'standardwebhooks';
+import { SCHEME_NAMES } from '../../src/schemes/index.js';
+import { waitFor } from '../support/wait-for.js';
+import { hookline, start } from './terminal.js';
+
+const TARGET = 'http://localhost:3000/hook';
+const secret = `whsec_${Buffer.alloc(24, 1).toString('base64')}`;
+const stripe = { HOOKLINE_SCHEME: 'stripe', HOOKLINE_SECRET: secret };
+const payload = '{"id":"evt_1","type":"invoice.paid","note":"Zoë","n":12345678901234567890}';
+
+const capture = async (env: Record<string, string>, stdin = payload, ...flags: string[]) =>
+  (await hookline(['send', '-', '--url', TARGET, '--dry-run', ...flags], { env, stdin })).stdout;
+const verify = (stdin: string | Buffer, env: Record<string, string> = stripe, ...flags: string[]) =>
+  hookline(['verify', '-', ...flags], { env, stdin });
+
+async function listen(...flags: string[]) {
+  const { output, finished } = start(['listen', '--port', '0', '--secret', secret, ...flags]);
+  await waitFor(() => expect(output.stderr).toContain('http://127.0.0.1:'));
+  return { url: /http:\S+/.exec(output.stderr)![0], finished };
+}
+
+describe('usage', () => {
+  it.each(['send', 'verify', 'listen', 'keygen', 'migrate', 'sql', 'reencrypt'])('%s has help', async (name) => {
+    expect(await hookline([name, '--help'])).toMatchObject({
+      code: 0,
+      stdout: expect.stringContaining(`Usage: hookline ${name}`),
+    });
+    expect((await hookline(['--help'])).stdout).toContain(`  ${name} `);
+  });
+
+  it.each([
+    [[], /Usage/],
+    [['toString'], /no command toString/],
+    [['send', '--nope'], /Unknown option '--nope'/],
+    [['send', '-', 'hush'], /too many arguments/],
+    [['send', '-', '--url', 'localhost:3000'], /--url must be an address/],
+    [['send', '/no/such.json', '--url', TARGET], /Cannot read \/no\/such.json/],
+    [['send', '-', '--url', TARGET, '--scheme', 'stripe'], /--secret \(or HOOKLINE_SECRET\) is missing/],
+    [
+      ['send', '-', '--url', TARGET, '--secret', 'hush'],
+      /--scheme \(or HOOKLINE_SCHEME\) is missing: use one of adyen/,
+    ],
+    [['verify', '-', '--scheme', 'stripe', '--secret', 'hush'], /does not start with a line such as "POST/],
+    [['verify', '-', '--scheme', 'stripe', '--at', '01/02/2027'], /--at must be/],
+    [['listen', '--secret', 'hush!'], /--secret .* base64/],
+    [['keygen', 'dsa'], /must be one of/],
+  ])('%j exits with 2', async (args, message) => {
+    const { code, stderr } = await hookline(args, { stdin: '{}' });
+    expect([code, stderr]).toEqual([2, expect.stringMatching(message)]);
+    expect(stderr).not.toContain('hush');
+  });
+});
+
+describe('keygen', () => {
+  it('makes a new encryption key or secret each time', async () => {
+    const [first, second] = [await hookline(['keygen']), await hookline(['keygen'])];
+    expect(Buffer.from(first.stdout, 'base64')).toHaveLength(32);
+    expect(first.stdout).not.toBe(second.stdout);
+    expect((await hookline(['keygen', 'secret'])).stdout).toMatch(/^whsec_[\w+/]{43}=\n$/);
+  });
+});
+
+describe('send and verify', () => {
+  const pairs: Record<string, Record<string, string>> = {};
+  const KINDS: Record<string, string> = { discord: 'ed25519', sendgrid: 'ecdsa', alipay: 'rsa', 'wechat-pay': 'rsa' };
+
+  beforeAll(async () => {
+    for (const kind of new Set(Object.values(KINDS))) {
+      const lines = (await hookline(['keygen', kind])).stdout.matchAll(/^(\w+)=(.*)$/gm);
+      pairs[kind] = Object.fromEntries([...lines].map(([, name, value]) => [name, value]));
+    }
+  });
+
+  it.each(SCHEME_NAMES)('agree on %s', async (scheme) => {
+    const env = {
+      HOOKLINE_SCHEME: scheme,
+      HOOKLINE_SECRET: 'abcd'.repeat(8),
+      HOOKLINE_SIGNING_TOKEN: secret,
+      HOOKLINE_ENCRYPT_KEY: 'e',
+      HOOKLINE_API_V3_KEY: 'k'.repeat(32),
+      HOOKLINE_SERIAL: 'S1',
+      HOOKLINE_APP_ID: '1',
+      HOOKLINE_PUBLIC_URL: 'https://hooks.example.com/edge',
+      ...pairs[KINDS[scheme] ?? ''],
+    };
+    const request = await capture(env, '{"a":"b"}', '--id', 'e1', '--type', 'thing.done');
+    expect(await verify(request, env)).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/Event \S+, type thing\.done\n$/),
+    });
+  });
+
+  it("sends a file's bytes unchanged", async () => {
+    expect((await capture(stripe, `\ufeff${payload}\r\n`)).split('\r\n\r\n')[1]).toBe(`\ufeff${payload}\r\n`);
+  });
+
+  it('refuses a broken file, unless its type is given', async () => {
+    const send = (...flags: string[]) =>
+      hookline(['send', '-', '--url', TARGET, '--dry-run', ...flags], { env: stripe, stdin: '<a/>' });
+    expect(await send()).toMatchObject({ code: 2, stderr: expect.stringContaining('not valid JSON') });
+    expect((await send('-H', 'Content-Type: text/xml')).stdout).toMatch(/content-type: text\/xml\r\n.*<a\/>$/s);
+  });
+
+  it('reads a capture however it was saved', async () => {
+    const request = await capture(stripe);
+    const [head, body] = request.split('\r\n\r\n') as [string, string];
+    const bare = head.replace(/\r\ncontent-length.*/, '');
+    const forms = [
+      `\ufeff\n${request.replaceAll('\r\n', '\n')}\n\n`,
+      request.replace('stripe-signature: ', 'STRIPE-SIGNATURE:'),
+      `${bare}\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{"\r\n${(Buffer.byteLength(body) - 2).toString(16)}\r\n${body.slice(2)}\r\n0\r\n\r\n`,
+      Buffer.concat([Buffer.from(`${bare}\r\nContent-Encoding: gzip\r\n\r\n`), gzipSync(body)]),
+    ];
+    for (const form of forms)
+      expect((await verify(form)).stdout).toBe('Verified as stripe.\nEvent evt_1, type invoice.paid\n');
+    const header = /stripe-signature.*/.exec(head)![0];
+    expect((await hookline(['verify', '--body', '-', '-H', header], { env: stripe, stdin: body })).code).toBe(0);
+  });
+
+  it('explains a failure', async () => {
+    const request = await capture(stripe);
+    const twilio = { ...stripe, HOOKLINE_SCHEME: 'twilio' };
+    const hmac = { ...stripe, HOOKLINE_SCHEME: 'hmac' };
+    const results = [
+      [
+        await verify(request.replace(/\{.*/, (json) => json.replaceAll(',"', ', "').replace(/, "n".*/, '}'))),
+        /Content-Length says/,
+      ],
+      [
+        await verify((await capture(stripe, '{"id":1}')).replace('{"id":1}', '{\n "id": 1\n}')),
+        /matches the body as compact JSON/,
+      ],
+      [await verify(request, { ...stripe, HOOKLINE_SECRET: `"${secret}"` }), /without the spaces or quotes/],
+      [
+        await verify(request, { ...stripe, HOOKLINE_SCHEME: 'github' }),
+        /header is missing.*verifies with --scheme stripe/s,
+      ],
+      [
+        await verify(await capture(stripe, payload, '--timestamp', '1000')),
+        /s in the past.*signature itself is right/s,
+      ],
+      [
+        await verify(await capture(twilio), twilio, '--public-url', 'https://localhost:3000'),
+        /matches the URL with http\./,
+      ],
+      [
+        await verify(await capture(hmac, payload, '--encoding', 'base64'), hmac),
+        /--algorithm sha256 --encoding base64/,
+      ],
+    ] as const;
+    for (const [result, explanation] of results) {
+      expect(result).toMatchObject({ code: 1, stdout: expect.stringMatching(explanation) });
+      expect(result.stdout).not.toContain(secret);
+    }
+  });
+
+  it('verifies an old capture at its own time', async () => {
+    const request = await capture(stripe, payload, '--timestamp', '2020-01-01T00:00:00Z');
+    expect((await verify(request, stripe, '--at', '1577836900')).code).toBe(0);
+    expect((await verify(request, stripe, '--tolerance', 'off')).code).toBe(0);
+  });
+});
+
+describe('listen', () => {
+  const send = (url: string, key = secret) =>
+    hookline(['send', '-', '--scheme', 'standard-webhooks', '--secret', key, '--url', url, '--id', 'm1'], {
+      stdin: payload,
+    });
+
+  it('prints what it verifies and what it refuses, and send reports each answer', async () => {
+    const { url, finished } = await listen('--count', '2', '--json');
+    expect(await send(url)).toMatchObject({ code: 0, stdout: '200\n' });
+    expect(await send(url, 'AAAA')).toMatchObject({ code: 1, stdout: expect.stringMatching(/^401 /) });
+    const { code, stdout } = await finished;
+    expect(
+      stdout
+        .trim()
+        .split('\n')
+        .map((line) => JSON.parse(line)),
+    ).toMatchObject([
+      { verified: true, id: 'm1', type: 'invoice.paid', payload: { note: 'Zoë', n: '12345678901234567890' } },
+      { verified: false, reason: expect.stringContaining('No secret') },
+    ]);
+    expect(code).toBe(1);
+    expect(await send(url)).toMatchObject({ code: 3, stderr: expect.stringContaining('Is the app running?') });
+  });
+
+  it("answers with --status, and keeps a payload's control characters from the terminal", async () => {
+    const { url, finished } = await listen('--count', '1', '--status', '503');
+    const body = JSON.stringify({ type: '\x1b[2J\x9b' });
+    const now = new Date();
+    const headers = {
+      'webhook-id': 'm',
+      'webhook-timestamp': String(Math.floor(+now / 1000)),
+      'webhook-signature': new Webhook(secret).sign('m', now, body),
+    };
+    expect((await fetch(url, { method: 'POST', headers, body })).status).toBe(503);
+    expect(await finished).toMatchObject({ code: 0, stdout: expect.stringContaining('"type": "\\u001b[2J\\u009b"') });
+  });
+});
