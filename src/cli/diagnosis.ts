@@ -10,6 +10,7 @@ const BODY_EDITS: readonly Edit[] = [
   ['with CRLF at its end', (body) => `${body.replace(/\r?\n$/, '')}\r\n`],
   ['with LF line ends', (body) => body.replaceAll('\r\n', '\n')],
   ['with CRLF line ends', (body) => body.replace(/\r?\n/g, '\r\n')],
+  ['without the spaces at its line ends', (body) => body.replace(/[ \t]{1,64}$/gm, '')],
   ['without its byte order mark', (body) => body.replace(/^\xef\xbb\xbf/, '')],
   ['as compact JSON', (body) => JSON.stringify(JSON.parse(body))],
   ['as JSON indented by two spaces', (body) => JSON.stringify(JSON.parse(body), null, 2)],

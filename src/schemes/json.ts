@@ -6,12 +6,14 @@ const QUOTE = 0x22;
 const BACKSLASH = 0x5c;
 /** 2^53 has 16 digits, so every shorter integer is exact. */
 const SHORTEST_UNSAFE = 16;
+// Spelled out, because V8 skips ahead on this pattern and not on `\d{16}`.
+const LONG_NUMBER = new RegExp('\\d'.repeat(SHORTEST_UNSAFE));
 const INTEGER = /^-?[1-9]\d*$/;
 const COLON_FOLLOWS = /\s*:/y;
 
 /** `JSON.parse` with a nesting limit, and with integers past 2^53 as strings of their exact digits. */
 export function parseJson(text: string, ifInvalid?: string): unknown {
-  const exact = guardDepthAndIntegers(text);
+  const exact = LONG_NUMBER.test(text) || mayBeTooDeep(text) ? guardDepthAndIntegers(text) : text;
   try {
     return JSON.parse(exact);
   } catch {
@@ -19,6 +21,17 @@ export function parseJson(text: string, ifInvalid?: string): unknown {
     // The engine's message quotes the body, which does not belong in a log.
     throw new WebhookRejection('unreadable-body', text === '' ? 'The body is empty.' : 'The body is not valid JSON.');
   }
+}
+
+/** Most bodies have too few brackets to be too deep, and counting them costs far less than a scan. */
+function mayBeTooDeep(text: string): boolean {
+  let opened = 0;
+  for (const bracket of ['{', '[']) {
+    for (let at = text.indexOf(bracket); at !== -1; at = text.indexOf(bracket, at + 1)) {
+      if (++opened > MAX_DEPTH) return true;
+    }
+  }
+  return false;
 }
 
 /** One pass over what lies outside strings. Gives the text with its unsafe integers quoted. */
