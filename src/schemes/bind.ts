@@ -31,8 +31,9 @@ export function bindScheme(options: Readonly<Record<string, unknown>>, label: st
     tolerance: scheme.tolerance ?? (scheme.signedAt || scheme.verifiedAt ? DEFAULT_TOLERANCE_MS : false),
     signsUrl: scheme.signsUrl ?? false,
     optionNames: scheme.optionNames ?? ['secret'],
-    refusal(status, message = STATUS_CODES[status] ?? 'Refused') {
-      return { status, body: scheme.refusalBody?.(message) ?? { statusCode: status, message } };
+    refusal(status) {
+      const message = STATUS_CODES[status] ?? 'Refused';
+      return { status, body: scheme.refusalBody?.(message) ?? message };
     },
     checkHeaders(request, clock) {
       try {
@@ -60,7 +61,7 @@ export function bindScheme(options: Readonly<Record<string, unknown>>, label: st
 
 function verify(scheme: AnyScheme, request: SchemeRequest, keys: unknown, clock: VerificationClock): VerifiedRequest {
   const handshake = scheme.unsignedHandshake?.isPossible(request) && scheme.unsignedHandshake.answer(request, keys);
-  if (handshake) return { unsignedHandshake: handshake, read: () => ({ handshake }) };
+  if (handshake) return { read: () => ({ handshake }) };
   checkHead(scheme, request, clock);
   if (synchronous(scheme.verify(request, keys)) !== true) {
     const hint =

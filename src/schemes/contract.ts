@@ -36,9 +36,8 @@ export type RequestContent =
   | { readonly handshake: WebhookReply }
   | { readonly events: readonly SchemeEvent[]; readonly acknowledgement: WebhookReply };
 
+/** Some handshakes carry no signature, so no route or handler may see a request before `read` has ruled that out. */
 export interface VerifiedRequest {
-  /** Set for a handshake that carries no signature. Send this answer, and let no route or handler see the request. */
-  readonly unsignedHandshake?: WebhookReply;
   /** Parses the body. Throws a `WebhookRejection`: 400 when it cannot be read, 401 when it cannot be decrypted. */
   read(): RequestContent;
 }
@@ -67,8 +66,8 @@ export interface BoundScheme {
   readonly signsUrl: boolean;
   /** Every source option that belongs to this scheme, key material included. */
   readonly optionNames: readonly string[];
-  /** The answer to a refused request. It never says why a signature failed; `message` is for other faults. */
-  refusal(status: number, message?: string): WebhookReply;
+  /** The answer to a refused request. It never says why a signature failed. */
+  refusal(status: number): WebhookReply;
   /** Throws a `WebhookRejection` when the headers alone show that verification will fail. Needs no keys. */
   checkHeaders(request: Omit<SignedRequest, 'body'>, clock: VerificationClock): void;
   /**

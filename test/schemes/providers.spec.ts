@@ -83,18 +83,18 @@ describe('standard-webhooks', () => {
     expect(new WebhookAsymmetric('ep_1', [whpk]).verify(v2a.body, v2a.headers)).toEqual({ a: 1 });
   });
 
-  it('answers a challenge as the reference library does, and marks it as unsigned', () => {
-    const request = post({ 'webhook-challenge': 'abc' }, '{"type":"forged"}');
-    const verified = (name: string) =>
-      bindScheme(sourceOf(name), 'x').verifier(sourceOf(name)).verify(request, { nowMs: NOW, toleranceMs: 1 });
-    expect(verified('standard').unsignedHandshake).toEqual({
-      status: 204,
-      headers: { 'webhook-challenge-response': new Webhook(whsec).endpointVerificationResponse('abc') },
+  it('answers a challenge as the reference library does, and reads no event from it', () => {
+    const challenge = (name: string) =>
+      receive(sourceOf(name), post({ 'webhook-challenge': 'abc' }, '{"type":"forged"}'));
+    const answerOf = (reference: Webhook | WebhookAsymmetric) => ({
+      handshake: {
+        status: 204,
+        headers: { 'webhook-challenge-response': reference.endpointVerificationResponse('abc') },
+      },
     });
-    expect(verified('standard-v2a').unsignedHandshake!.headers).toEqual({
-      'webhook-challenge-response': new WebhookAsymmetric('ep_1', [whpk]).endpointVerificationResponse('abc'),
-    });
-    expect(() => verified('standard-v1a')).toThrow(/webhook-signature header is missing/);
+    expect(challenge('standard')).toEqual(answerOf(new Webhook(whsec)));
+    expect(challenge('standard-v2a')).toEqual(answerOf(new WebhookAsymmetric('ep_1', [whpk])));
+    expect(challenge('standard-v1a').status).toBe(401);
   });
 
   it('signs the id, binds v2a to its endpoint, and bounds Ed25519 work', () => {

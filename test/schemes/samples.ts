@@ -133,6 +133,10 @@ export function signed(name: string, input: object = {}, source = sourceOf(name)
   return { method: 'POST', url: PUBLIC_URL + (url ?? '/hook'), headers, body: Buffer.from(body) };
 }
 
+/** Some schemes must read a body in order to sign it. */
+export const signsAnyBytes = (name: string, contentType: string) =>
+  !['adyen', 'alipay', 'wechat-pay', 'feishu-token'].includes(name) && !contentType.includes('nonsense');
+
 /** Does what the HTTP edge does. Gives the request's content, or the rejection. */
 export function receive(source: any, request: SignedRequest, nowMs = NOW): any {
   const scheme = bindScheme(source, 'sources.test');

@@ -13,6 +13,7 @@ import {
   rsa,
   secret,
   signed,
+  signsAnyBytes,
   sourceOf,
   withHeaders,
 } from './samples.js';
@@ -129,7 +130,7 @@ describe.each(Object.entries(SAMPLES))('%s', (name, { source, type, id = 'evt_1'
         (body, contentType, changed, value) => {
           const typed = { 'content-type': contentType };
           const requests = [withHeaders(request, { [changed]: value }), withHeaders({ ...request, body }, typed)];
-          if (!['adyen', 'alipay', 'wechat-pay', 'feishu-token'].includes(name) && !contentType.includes('nonsense')) {
+          if (signsAnyBytes(name, contentType)) {
             requests.push(signed(name, { payload: body, headers: typed }));
           }
           for (const odd of requests) {
