@@ -1,0 +1,134 @@
+import type { DataSource, QueryRunner } from 'typeorm';
+import type { Session } from '../session.js';
+import { join, raw, sql, type Sql, type SqlValue } from '../sql.js';
+import { WebhookStorageError, type StorageFailure } from '../storage-error.js';
+import {
+  assign,
+  columnDefinitions,
+  CONNECT_TIMEOUT_MS,
+  OWN_POOL_SIZE,
+  type ColumnType,
+  type Conflict,
+  type TableDefinition,
+  type UpdateEach,
+} from './dialect.js';
+import { StepwiseDialect } from './stepwise.js';
+
+const TYPES: Record<ColumnType, string> = {
+  serial: 'BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY',
+  // Every text collation, even the binary one, ignores trailing spaces.
+  key: 'VARBINARY(100)',
+  text: 'LONGTEXT',
+  bytes: 'LONGBLOB',
+  bigint: 'BIGINT',
+  integer: 'INT',
+};
+
+const MIGRATION_LOCK_SECONDS = 600;
+
+/** MySQL and MariaDB. */
+export class MysqlDialect extends StepwiseDialect {
+  readonly name = 'mysql';
+  readonly now = raw("(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)");
+  readonly begin = 'START TRANSACTION';
+  private readonly prepared = new WeakSet<object>();
+
+  ownOptions(app: DataSource): Record<string, unknown> {
+    return {
+      extra: {
+        ...(app.options.extra as object),
+        connectionLimit: OWN_POOL_SIZE,
+        connectTimeout: CONNECT_TIMEOUT_MS,
+        charset: 'utf8mb4',
+        trace: false,
+      },
+    };
+  }
+
+  appPoolSize({ options }: DataSource): number {
+    return (
+      (options.extra as { connectionLimit?: number } | undefined)?.connectionLimit ??
+      (options as { poolSize?: number }).poolSize ??
+      10
+    );
+  }
+
+  async prepare(runner: QueryRunner): Promise<void> {
+    const connection = (await runner.connect()) as object;
+    if (this.prepared.has(connection)) return;
+    // The default isolation level would block inserts behind a claim.
+    await runner.query('SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED');
+    await runner.query('SET SESSION innodb_lock_wait_timeout = 1');
+    this.prepared.add(connection);
+  }
+
+  async abandon(runner: QueryRunner): Promise<void> {
+    ((await runner.connect()) as { destroy(): void }).destroy();
+  }
+
+  classify({ code }: { code?: unknown }): StorageFailure {
+    if (code === 'ER_LOCK_DEADLOCK' || code === 'ER_LOCK_WAIT_TIMEOUT') return 'contention';
+    return typeof code === 'string' && /^ER_(DUP_|DATA_|TRUNCATED_|SIGNAL_|NET_PACKET_)/.test(code)
+      ? 'refused'
+      : 'unavailable';
+  }
+
+  createSchema(): string[] {
+    return this.schema === undefined ? [] : [`CREATE DATABASE IF NOT EXISTS ${this.quote(this.schema)}`];
+  }
+
+  /** One statement a table: DDL is not transactional here, and a migration that was cut off must be able to go on. */
+  createTable(table: TableDefinition): string[] {
+    const indexes = Object.entries(table.indexes ?? {}).map(
+      ([name, { columns, unique }]) => `${unique ? 'UNIQUE ' : ''}KEY ${table.name}_${name} (${columns})`,
+    );
+    const parts = [...columnDefinitions(table, TYPES), ...indexes].join(',\n  ');
+    return [
+      `CREATE TABLE IF NOT EXISTS ${this.qualify(table.name)} (\n  ${parts}\n) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin`,
+    ];
+  }
+
+  async withMigrationLock(session: Session, work: () => Promise<void>): Promise<void> {
+    const name = sql`CONCAT('hookline:', LEFT(COALESCE(${this.schema ?? null}, DATABASE()), 50))`;
+    const [lock] = await session.rows<{ total: number }>(
+      sql`SELECT GET_LOCK(${name}, ${MIGRATION_LOCK_SECONDS}) AS total`,
+    );
+    if (lock?.total !== 1)
+      throw new WebhookStorageError('contention', 'another instance has been migrating for ten minutes.');
+    try {
+      await work();
+    } finally {
+      await session.run(sql`SELECT RELEASE_LOCK(${name})`);
+    }
+  }
+
+  forUpdate(skipLocked?: boolean): Sql {
+    return raw(skipLocked ? 'FOR UPDATE SKIP LOCKED' : 'FOR UPDATE');
+  }
+
+  override proposed(column: string): Sql {
+    return raw(`VALUES(${column})`);
+  }
+
+  protected override quote(name: string): string {
+    return `\`${name.replaceAll('`', '``')}\``;
+  }
+
+  protected override onConflict(conflict: Conflict | undefined): Sql {
+    if (!conflict) return raw('');
+    const column = conflict.key.split(',')[0]!;
+    return sql`ON DUPLICATE KEY UPDATE ${assign(conflict.set ?? { [column]: raw(column) })}`;
+  }
+
+  protected literalTable(names: readonly string[], rows: readonly SqlValue[][]): Sql {
+    const named = (cells: SqlValue[]): SqlValue[] => cells.map((cell, index) => sql`${cell} AS ${raw(names[index]!)}`);
+    return sql`(${join(
+      rows.map((cells, index) => sql`SELECT ${join(index === 0 ? named(cells) : cells)}`),
+      ' UNION ALL ',
+    )})`;
+  }
+
+  protected updateJoined<Item>({ table, set }: UpdateEach<Item>, given: Sql, matching: Sql): Sql {
+    return sql`UPDATE ${table} t, ${given} v SET ${assign(set, 't.')} WHERE ${matching}`;
+  }
+}

@@ -1,0 +1,2 @@
+export { Database } from './database.js';
+export { FORMAT_VERSION, schemaSql, webhookMigrations, webhookMigrationsFor } from './migrations/index.js';

@@ -1,0 +1,74 @@
+import { distinct } from '../common/collections.js';
+import type { Database } from '../database/database.js';
+import type { Assignments } from '../database/dialects/dialect.js';
+import { erase } from '../database/erasure.js';
+import { BULK_BATCH } from '../database/listing.js';
+import { closeRows } from '../database/ordering.js';
+import type { Session } from '../database/session.js';
+import { raw, sql, type Sql } from '../database/sql.js';
+import type { AttemptRecord } from './job.js';
+
+/** Closes events from outside. Dropping the lease fences a handler that is running. Gives their number. */
+export function closeEvents(session: Session, which: Sql, status: string, also: Assignments = {}): Promise<number> {
+  return closeRows(session, session.dialect.tables.events, which, status, { lease: raw('NULL'), ...also });
+}
+
+/** Erases what came from outside, and keeps the rows, whose keys still catch duplicates. */
+export function purgeEvents(db: Database, seqs: readonly number[]): Promise<number> {
+  const { dialect, tables } = db;
+  const which = dialect.isIn('seq', seqs);
+  return db.transaction(async (session) => {
+    await closeEvents(session, sql`${which} AND (status = 'pending') IS TRUE`, 'failed');
+    const rows = await session.rows<{ request_id: string }>(
+      sql`SELECT request_id FROM ${tables.events} WHERE ${which} AND purged = 0`,
+    );
+    // The other events of a batch keep their own payloads, and lose the bytes they shared.
+    await session.run(
+      sql`UPDATE ${tables.requests} SET body = NULL, headers = '{}' WHERE ${dialect.isIn('id', distinct(rows.map((row) => row.request_id)))}`,
+    );
+    return erase(session, tables.events, which, withoutMessages, { payload: raw('NULL'), reply: raw('NULL') });
+  });
+}
+
+/** A handler's error may quote the payload. */
+function withoutMessages(attempt: AttemptRecord): AttemptRecord {
+  return { ...attempt, errors: attempt.errors?.map(({ handler }) => ({ handler, message: 'Purged.' })) };
+}
+
+/** Removes one batch of events past their retention from each source, and gives their number. */
+export async function pruneEvents(db: Database): Promise<number> {
+  const { dialect, tables } = db;
+  let removed = 0;
+  for (const source of await db.rows<{ name: string; retention_ms: number }>(
+    sql`SELECT name, retention_ms FROM ${tables.sources}`,
+  )) {
+    for (const status of ['processed', 'ignored']) {
+      removed += await db.transaction(async (session) => {
+        const rows = await session.rows<{ seq: number; request_id: string }>(sql`
+          SELECT seq, request_id FROM ${tables.events}
+          WHERE source = ${source.name} AND status = ${status} AND created_at < ${dialect.fromNow(-source.retention_ms)}
+          ORDER BY created_at ${dialect.limit(BULK_BATCH)} ${dialect.forUpdate(true)}`);
+        if (rows.length === 0) return 0;
+        await session.run(
+          sql`DELETE FROM ${tables.events} WHERE ${dialect.isIn(
+            'seq',
+            rows.map((row) => row.seq),
+          )}`,
+        );
+        const requests = distinct(rows.map((row) => row.request_id));
+        const shared = await session.rows<{ request_id: string }>(
+          sql`SELECT DISTINCT request_id FROM ${tables.events} WHERE batched = 1 AND ${dialect.isIn('request_id', requests)}`,
+        );
+        const kept = new Set(shared.map((row) => row.request_id));
+        await session.run(
+          sql`DELETE FROM ${tables.requests} WHERE ${dialect.isIn(
+            'id',
+            requests.filter((id) => !kept.has(id)),
+          )}`,
+        );
+        return rows.length;
+      });
+    }
+  }
+  return removed;
+}

@@ -1,0 +1,201 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { chunks } from '../common/collections.js';
+import { fromJsonLines } from '../common/json-lines.js';
+import { newId } from '../common/keys.js';
+import type { Database } from '../database/database.js';
+import { GroupCommit } from '../database/group-commit.js';
+import { LEASE_MS } from '../database/lease.js';
+import { BULK_BATCH } from '../database/listing.js';
+import { sql } from '../database/sql.js';
+import { WebhookStorageError } from '../database/storage-error.js';
+import type { WebhookMonitor } from '../monitoring/webhook-monitor.js';
+import type { WebhookReply } from '../schemes/contract.js';
+import { claimOne } from './event-leases.js';
+import {
+  insertEvents,
+  requeueEvents,
+  type Arrival,
+  type InsertedRow,
+  type Insertion,
+  type NewEvent,
+} from './event-writes.js';
+import type { HandlerRegistry } from './handler-registry.js';
+import type { InboxWorker } from './inbox-worker.js';
+import type { JobRunner } from './job-runner.js';
+import type { Job } from './job.js';
+
+/** With the watcher's interval, this keeps a 503 within five seconds. */
+const STORE_DEADLINE_MS = 4_000;
+const MOST_WAITING = 10_000;
+const REPLY_WAIT_MS = 15_000;
+const REPLY_POLL_MS = 25;
+
+/** An inline handler's reply; `undefined` for the scheme's usual answer; or why there is neither. */
+export type InlineResult = WebhookReply | undefined | 'failed' | 'unfinished';
+
+/** Takes verified events in: stores them once, and hands them to this instance's worker or to an inline handler. */
+export class Inbox {
+  private readonly commits: GroupCommit<Arrival, Promise<InlineResult> | undefined>;
+
+  constructor(
+    private readonly db: Database,
+    private readonly registry: HandlerRegistry,
+    private readonly runner: JobRunner,
+    private readonly worker: InboxWorker,
+    private readonly monitor: WebhookMonitor,
+  ) {
+    this.commits = new GroupCommit({
+      write: (arrivals) => this.store(arrivals),
+      weigh: ({ events }) => events[0]!.event.rawBody.length * Math.min(events.length, 2),
+      deadlineMs: STORE_DEADLINE_MS,
+    });
+  }
+
+  hasInlineHandler(source: string, type: string): boolean {
+    return this.registry.matching(source, type).some((handler) => handler.inline);
+  }
+
+  /** Resolves once the events are committed, and any inline handler has run. */
+  accept(arrival: Arrival): Promise<InlineResult> {
+    if (this.commits.size >= MOST_WAITING)
+      return Promise.reject(new WebhookStorageError('unavailable', 'too many requests are waiting for it.'));
+    return this.commits.add(arrival) as Promise<InlineResult>;
+  }
+
+  private async store(arrivals: readonly Arrival[]): Promise<(Promise<InlineResult> | undefined)[]> {
+    const safeUntil = performance.now() + LEASE_MS;
+    const insertions = this.plan(arrivals);
+    let rows: InsertedRow[] = [];
+    const started = new Map<string, Promise<InlineResult>>();
+    const fresh = new Set<NewEvent['event']>();
+    try {
+      rows = await insertEvents(this.db, [...insertions.values()]);
+    } finally {
+      for (const row of rows) {
+        const insertion = insertions.get(row.dedupe_key)!;
+        insertions.delete(row.dedupe_key);
+        fresh.add(insertion.event);
+        const inline = this.dispatch(insertion, row, safeUntil);
+        if (inline) started.set(row.dedupe_key, inline);
+      }
+      for (const { lease, inline, event } of insertions.values())
+        if (lease !== null && !inline) this.worker.unreserve(event.source);
+    }
+    await this.requeueResent([...insertions.values()].filter((insertion) => !insertion.inline));
+
+    return arrivals.map((arrival) => {
+      let first: Promise<InlineResult> | undefined;
+      for (const { event, dedupeKey, inline } of arrival.events) {
+        const { source, id: eventId, type, tenant } = event;
+        this.monitor.report('event.received', { source, eventId, type, tenant, duplicate: !fresh.has(event) });
+        if (!inline) continue;
+        if (!started.has(dedupeKey)) started.set(dedupeKey, this.answerDuplicate(arrival, dedupeKey));
+        first ??= started.get(dedupeKey);
+      }
+      return first;
+    });
+  }
+
+  /** One row for each dedupe key. Taking the lease in the insert saves a claim, but a keyed event must wait its turn. */
+  private plan(arrivals: readonly Arrival[]): Map<string, Insertion> {
+    const lease = newId('ls');
+    const insertions = new Map<string, Insertion>();
+    for (const arrival of arrivals) {
+      for (const { event, dedupeKey, payload, orderKey, version, inline } of arrival.events) {
+        if (insertions.has(dedupeKey)) continue;
+        const leased = inline || (orderKey === null && this.worker.reserve(event.source));
+        insertions.set(dedupeKey, {
+          event,
+          dedupeKey,
+          payload,
+          orderKey,
+          version,
+          inline,
+          arrival,
+          lease: leased ? lease : null,
+        });
+      }
+    }
+    return insertions;
+  }
+
+  private dispatch(
+    { arrival, event, lease, inline }: Insertion,
+    row: InsertedRow,
+    safeUntil: number,
+  ): Promise<InlineResult> | undefined {
+    const { source, trace } = arrival;
+    if (lease === null) return void this.worker.wake(source.name);
+    const job: Job = {
+      seq: row.seq,
+      lease,
+      safeUntil,
+      source,
+      event,
+      receivedAt: row.created_at,
+      trace,
+      orderKey: null,
+      version: null,
+      stale: false,
+      attemptCount: 0,
+      tryCount: 0,
+      crashCount: 0,
+      done: [],
+    };
+    if (inline) return this.runInline(job);
+    if (row.paused) void this.runner.release(job).then(() => this.worker.unreserve(source.name));
+    else this.worker.begin(job);
+    return undefined;
+  }
+
+  private async requeueResent(duplicates: readonly Insertion[]): Promise<void> {
+    for (const batch of chunks(duplicates, BULK_BATCH)) {
+      const which = this.db.dialect.isIn(
+        'dedupe_key',
+        batch.map((duplicate) => duplicate.dedupeKey),
+      );
+      if ((await requeueEvents(this.db, which, ['failed', 'ignored'], batch.length)) > 0) this.worker.wake();
+    }
+  }
+
+  private async runInline(job: Job): Promise<InlineResult> {
+    const { status, reply, interrupted } = await this.runner.run(job, { inlineOnly: true });
+    if (status === 'pending') this.worker.wake(job.source.name);
+    return status === 'failed' ? 'failed' : interrupted ? 'unfinished' : reply;
+  }
+
+  /** Repeats the stored reply, waits for the copy that is running, or runs an event that failed once more. */
+  private async answerDuplicate({ source }: Arrival, dedupeKey: string): Promise<InlineResult> {
+    const { db } = this;
+    const deadline = performance.now() + REPLY_WAIT_MS;
+    try {
+      for (let first = true; performance.now() < deadline; first = false) {
+        const [row] = await db.rows<{
+          seq: number;
+          type: string;
+          status: string;
+          reply: string | null;
+          done: string | null;
+          purged: number;
+        }>(sql`SELECT seq, type, status, reply, done, purged FROM ${db.tables.events} WHERE dedupe_key = ${dedupeKey}`);
+        if (!row) break;
+        const done = fromJsonLines<string>(row.done);
+        const answered = this.registry
+          .matching(source.name, row.type)
+          .some((handler) => handler.inline && done.includes(handler.name));
+        const closed = row.status === 'failed' || row.status === 'ignored';
+        if (closed && first && (await requeueEvents(db, sql`seq = ${row.seq}`, [row.status], 1)) > 0 && answered)
+          this.worker.wake();
+        if (answered || row.status === 'processed' || row.purged)
+          return row.reply === null ? undefined : (JSON.parse(row.reply) as WebhookReply);
+        if (closed && !first) return 'failed';
+        const job = await claimOne(db, source, row.seq);
+        if (job) return await this.runInline(job);
+        await sleep(REPLY_POLL_MS);
+      }
+    } catch (error) {
+      this.monitor.log.trouble('Could not read the reply to a repeated webhook request', error);
+    }
+    return 'unfinished';
+  }
+}

@@ -1,0 +1,60 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Source } from '../options/settings.js';
+import type { VerifiedRequest, WebhookReply } from '../schemes/contract.js';
+import type { Receiver } from './receiver.js';
+
+/** Where a framework's request keeps its `Exchange`. */
+export const EXCHANGE = Symbol('hookline.exchange');
+
+/** A request on a webhook route, as both adapters present it. */
+export interface Exchange {
+  readonly receiver: Receiver;
+  /** Absent on a route that only wants its raw body. */
+  readonly source: Source | undefined;
+  readonly request: IncomingMessage;
+  readonly response: ServerResponse;
+  /** The framework's own request object. */
+  readonly host: HostRequest;
+  /** The path and query as received. */
+  readonly url: string;
+  body?: Buffer;
+  verification?: Verification;
+  send(status: number, headers: Record<string, string>, body: string): void;
+}
+
+export interface Verification {
+  readonly request: VerifiedRequest;
+  /** The tenant that `resolve` gave the keys for. */
+  readonly tenant: string | undefined;
+}
+
+export interface HostRequest {
+  [EXCHANGE]?: Exchange;
+  params?: unknown;
+  body?: unknown;
+  rawBody?: Buffer;
+}
+
+/** Fails closed: a request whose bytes were not captured cannot be verified. */
+export function exchangeOf(request: HostRequest): Exchange {
+  const exchange = request[EXCHANGE];
+  if (exchange) return exchange;
+  throw new Error(
+    'The bytes of this request were not captured. Import WebhooksModule, and name WebhookSignatureGuard or RawBodyInterceptor ' +
+      "in @UseGuards() or @UseInterceptors() on the route or its controller, not globally. No other route may share the route's path.",
+  );
+}
+
+/** Writes the answer directly, where no interceptor or filter can alter it. */
+export function answer(exchange: Exchange, { status, headers, body = '' }: WebhookReply): void {
+  if (exchange.response.headersSent) return;
+  const isText = typeof body === 'string';
+  const type =
+    body === ''
+      ? undefined
+      : {
+          'content-type': `${isText ? 'text/plain' : 'application/json'}; charset=utf-8`,
+          'x-content-type-options': 'nosniff',
+        };
+  exchange.send(status, { ...type, ...headers }, isText ? body : JSON.stringify(body));
+}

@@ -1,0 +1,76 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Settings } from '../options/settings.js';
+import { EXCHANGE, type Exchange, type HostRequest } from './exchange.js';
+import type { Receiver } from './receiver.js';
+import { ROUTE_MARK, type RouteMark } from './route-mark.js';
+
+type FastifyRequest = HostRequest & { raw: IncomingMessage; originalUrl: string };
+
+interface FastifyReply {
+  raw: ServerResponse;
+  code(status: number): this;
+  headers(headers: Record<string, string>): this;
+  send(body?: string): void;
+}
+
+interface RouteOptions {
+  config?: { [ROUTE_MARK]?: RouteMark };
+  preParsing?: unknown;
+  preValidation?: unknown;
+}
+
+/** The parts of Fastify 5 that capture relies on. */
+export interface FastifyApp {
+  addHook(name: 'onRoute', hook: (route: RouteOptions) => void): void;
+}
+
+const BODY_HEADERS = ['content-type', 'content-length', 'content-encoding', 'transfer-encoding'] as const;
+const HIDDEN = Symbol('hookline.hidden-headers');
+type Hiding = FastifyRequest & { [HIDDEN]?: (string | undefined)[] };
+
+/** Adds a reader to each webhook route. Call it before Nest registers the routes. */
+export function captureOnFastify(app: FastifyApp, receiver: Receiver, settings: Settings): void {
+  app.addHook('onRoute', (route) => {
+    const mark = route.config?.[ROUTE_MARK];
+    if (!mark) return;
+    const source = settings.sources.get(mark.source ?? '');
+
+    function capture(request: FastifyRequest, reply: FastifyReply, _payload: unknown, done: () => void): void {
+      const exchange: Exchange = {
+        receiver,
+        source,
+        request: request.raw,
+        response: reply.raw,
+        host: request,
+        url: request.originalUrl,
+        send: (status, headers, body) =>
+          reply
+            .code(status)
+            .headers(headers)
+            .send(body || undefined),
+      };
+      request[EXCHANGE] = exchange;
+      void receiver.capture(exchange).then((captured) => {
+        if (!captured) return;
+        hideBodyHeaders(request);
+        done();
+      });
+    }
+    route.preParsing = [capture, ...[route.preParsing ?? []].flat()];
+    route.preValidation = [restoreBodyHeaders, ...[route.preValidation ?? []].flat()];
+  });
+}
+
+/** Fastify parses a body whenever the headers announce one, and has no switch for a single route. */
+function hideBodyHeaders(request: Hiding): void {
+  const { headers } = request.raw;
+  request[HIDDEN] = BODY_HEADERS.map((name) => headers[name]);
+  for (const name of BODY_HEADERS) if (headers[name] !== undefined) headers[name] = undefined;
+}
+
+function restoreBodyHeaders(request: Hiding, _reply: unknown, done: () => void): void {
+  request[HIDDEN]?.forEach((value, index) => {
+    if (value !== undefined) request.raw.headers[BODY_HEADERS[index]!] = value;
+  });
+  done();
+}

@@ -1,0 +1,161 @@
+import { messageOf } from '../common/errors.js';
+import { newId } from '../common/keys.js';
+import { checkTenant } from '../common/tenant.js';
+import type { NewEvent } from '../handling/event-writes.js';
+import type { Inbox } from '../handling/inbox.js';
+import { SpanKind, Traced } from '../monitoring/tracing.js';
+import type { WebhookMonitor } from '../monitoring/webhook-monitor.js';
+import type { Source } from '../options/settings.js';
+import type { SchemeEvent, SignedRequest, VerificationClock, Verifier, WebhookHeaders } from '../schemes/contract.js';
+import { WebhookRejection } from '../schemes/rejection.js';
+import { BodyReader, discardBody } from './body-reader.js';
+import { answer, type Exchange, type Verification } from './exchange.js';
+import { identify, prepare, withoutCredentials } from './identity.js';
+
+const UNSOURCED_BODY_LIMIT = 5 * 1024 * 1024;
+
+/** The way of a request: capture, verify, store, answer. */
+export class Receiver {
+  private readonly bodies = new BodyReader();
+
+  constructor(
+    private readonly inbox: Inbox,
+    private readonly monitor: WebhookMonitor,
+  ) {}
+
+  /** Reads the bytes, before any parser can. Gives `false` when it has refused the request instead. */
+  async capture(exchange: Exchange): Promise<boolean> {
+    const { source, request, response, host } = exchange;
+    try {
+      source?.scheme.checkHeaders(signedRequest(exchange, source), clockOf(source));
+      exchange.body = await this.bodies.read(request, response, host, source?.bodyLimit ?? UNSOURCED_BODY_LIMIT);
+      return true;
+    } catch (error) {
+      this.refuse(exchange, error);
+      discardBody(request);
+      return false;
+    }
+  }
+
+  /** All that a generated route does. */
+  async receive(exchange: Exchange): Promise<void> {
+    const source = exchange.source!;
+    const span = Traced.here('webhook.receive', SpanKind.PRODUCER, exchange.request.headers)?.describe({
+      'webhook.source': source.name,
+    });
+    try {
+      const { request, tenant } = exchange.verification ?? (await this.verify(exchange));
+      const content = request.read();
+      if ('handshake' in content) return answer(exchange, content.handshake);
+      const events = await this.admit(exchange, source, content.events, tenant);
+      const reply =
+        events.length === 0
+          ? undefined
+          : await this.inbox.accept({ source, events, requestId: newId('rq'), trace: span?.stored ?? null });
+      if (reply === 'unfinished')
+        throw new WebhookRejection('unavailable', 'The inline handler of this event has not finished.');
+      answer(exchange, reply === 'failed' ? source.scheme.refusal(500) : (reply ?? content.acknowledgement));
+    } catch (error) {
+      this.refuse(exchange, error);
+    } finally {
+      const status = exchange.response.statusCode;
+      span?.describe({ 'http.response.status_code': status }).end(status >= 400 ? `Answered ${status}` : undefined);
+    }
+  }
+
+  /** Throws unless the captured bytes are signed with the source's keys. */
+  async verify(exchange: Exchange): Promise<Verification> {
+    const source = exchange.source!;
+    const { verifier, tenant } = source.verifier
+      ? { verifier: source.verifier, tenant: undefined }
+      : await resolveKeys(exchange, source);
+    return (exchange.verification = {
+      request: verifier.verify(signedRequest(exchange, source), clockOf(source)),
+      tenant,
+    });
+  }
+
+  /** The sender learns the status; the log and the monitor learn why. Any unexpected failure asks for a retry. */
+  refuse(exchange: Exchange, error: unknown): void {
+    const { source } = exchange;
+    const { status, reason, message } =
+      error instanceof WebhookRejection ? error : new WebhookRejection('unavailable', messageOf(error));
+    this.monitor.report('event.rejected', { source: source?.name ?? '', status, reason, message });
+    const refusal = source?.scheme.refusal(status) ?? { status };
+    const explains = (reason === 'missing-id' || reason === 'body-consumed') && typeof refusal.body !== 'object';
+    answer(exchange, explains ? { ...refusal, body: message } : refusal);
+  }
+
+  private async admit(
+    exchange: Exchange,
+    source: Source,
+    found: readonly SchemeEvent[],
+    tenant: string | undefined,
+  ): Promise<NewEvent[]> {
+    const parts = {
+      rawBody: exchange.body!,
+      headers: withoutCredentials(headersOf(exchange)),
+      params: paramsOf(exchange),
+      tenant,
+    };
+    const events: NewEvent[] = [];
+    for (const each of found) {
+      const event = identify(source, each, parts);
+      if (source.options.accept && !(await source.options.accept(event))) continue;
+      events.push(
+        prepare(
+          source,
+          event,
+          each.wholeBody === true && found.length === 1,
+          this.inbox.hasInlineHandler(source.name, event.type),
+        ),
+      );
+    }
+    return events;
+  }
+}
+
+async function resolveKeys(
+  exchange: Exchange,
+  { options, scheme }: Source,
+): Promise<{ verifier: Verifier; tenant: string | undefined }> {
+  const { url, request, body } = exchange;
+  const query = Object.fromEntries(new URLSearchParams(/\?(.*)/s.exec(url)?.[1]));
+  const keys = await options.resolve!({
+    method: request.method!,
+    url,
+    headers: headersOf(exchange),
+    params: paramsOf(exchange),
+    query,
+    rawBody: body!,
+  });
+  if (!keys) throw new WebhookRejection('unknown-sender', 'resolve found no keys for this request.');
+  return {
+    verifier: scheme.verifier({ ...options, ...keys }),
+    tenant: 'tenant' in keys ? checkTenant(keys.tenant) : undefined,
+  };
+}
+
+const NO_BODY = Buffer.alloc(0);
+
+function signedRequest(exchange: Exchange, source: Source): SignedRequest {
+  return {
+    method: exchange.request.method!,
+    url: source.publicUrl + exchange.url,
+    headers: headersOf(exchange),
+    body: exchange.body ?? NO_BODY,
+  };
+}
+
+function clockOf(source: Source): VerificationClock {
+  return { nowMs: Date.now(), toleranceMs: source.toleranceMs };
+}
+
+/** Node joins repeated headers into one string, all but `set-cookie`, which no scheme reads. */
+function headersOf(exchange: Exchange): WebhookHeaders {
+  return exchange.request.headers as WebhookHeaders;
+}
+
+function paramsOf(exchange: Exchange): Record<string, string> {
+  return { ...(exchange.host.params as Record<string, string>) };
+}

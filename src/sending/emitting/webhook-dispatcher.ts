@@ -1,0 +1,83 @@
+import { messageOf, WebhookInputError } from '../../common/errors.js';
+import { keyOf } from '../../common/keys.js';
+import { tenantOf } from '../../common/tenant.js';
+import { assertValid, CheckedElsewhere, isListOf, isRecord, Rule } from '../../common/validation.js';
+import { SpanKind, Traced } from '../../monitoring/tracing.js';
+import { ONE_OFF_PREFIX } from '../lanes/lane-store.js';
+import { required } from '../required-sender.js';
+import type { Sender } from '../sender.js';
+import { isSecret, SECRET_HINT } from '../signing-secret.js';
+import { checkCustomHeaders } from '../transport/custom-headers.js';
+import type { AnyEvents, EmitManyOptions, EmitOptions, EmitResult, OneOffTarget, OutgoingEvent } from './emit-types.js';
+import { newMessage, type Message } from './message.js';
+
+const MOST_EVENTS = 100_000;
+
+class TargetRules {
+  @CheckedElsewhere() url?: unknown;
+  @Rule(isSecret, SECRET_HINT, true) secret?: unknown;
+  @CheckedElsewhere() headers?: unknown;
+}
+
+/** Sends events. `Events` maps each type to its data, so that a wrong type or payload does not compile. */
+export class WebhookDispatcher<Events extends object = AnyEvents> {
+  /** @internal */
+  constructor(
+    private readonly configured: Sender | undefined,
+    protected readonly tenant?: string,
+  ) {}
+
+  /** The same methods, confined to one tenant. */
+  forTenant(tenant: string): WebhookDispatcher<Events> {
+    return new WebhookDispatcher(this.configured, tenantOf({ tenant }, this.tenant));
+  }
+
+  /** Resolves once the event is in the database, whether the queue is up or not. */
+  async emit<Type extends keyof Events & string>(
+    type: Type,
+    data: Events[Type],
+    options: EmitOptions = {},
+  ): Promise<EmitResult> {
+    const { manager, ...event } = options;
+    const [result] = await this.emitMany([{ ...event, type, data } as OutgoingEvent<Events>], { manager });
+    return result!;
+  }
+
+  /** Stores all of the events or none, in the order given. */
+  async emitMany(events: readonly OutgoingEvent<Events>[], options: EmitManyOptions = {}): Promise<EmitResult[]> {
+    if (!isListOf(events, isRecord, MOST_EVENTS))
+      throw new WebhookInputError('events must be a list of at most 100,000 objects, each with type and data.');
+    const sender = required(this.configured);
+    const tenant = tenantOf(options, this.tenant);
+    const messages = events.map((event) => {
+      const message = newMessage(event, tenantOf(event, tenant), sender.settings.payloadLimit);
+      // A present but empty `to` must not quietly become "every subscriber".
+      if ('to' in event) address(message, event.to, sender);
+      return message;
+    });
+    if (messages.length === 0) return [];
+
+    const span = Traced.here('webhook.emit', SpanKind.PRODUCER)?.describe({
+      'webhook.type': messages[0]!.type,
+      'webhook.count': messages.length,
+    });
+    if (span) for (const message of messages) message.trace = span.stored;
+    try {
+      const results = await sender.outbox.add(messages, options.manager ?? sender.ambient?.current());
+      span?.end();
+      return results;
+    } catch (error) {
+      span?.end(messageOf(error));
+      throw error;
+    }
+  }
+}
+
+/** One-off callbacks share a lane for each tenant and origin. */
+function address(message: Message, to: OneOffTarget | undefined, { policy, box }: Sender): void {
+  assertValid(TargetRules, to, 'to', WebhookInputError);
+  const url = policy.checkUrl(to!.url);
+  const target: OneOffTarget = { url: url.href, secret: to!.secret, headers: checkCustomHeaders(to!.headers ?? {}) };
+  message.sealed = box.seal(target, message.id);
+  message.recipient = { endpoint_id: ONE_OFF_PREFIX + keyOf(message.tenant ?? null, url.origin), disabled: 0 };
+}

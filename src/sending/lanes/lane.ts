@@ -1,0 +1,145 @@
+import { LEASE_MS } from '../../database/lease.js';
+import { READ_AHEAD_MS, SHORT_PAUSE_MS, type DueDelivery, type LaneRow, type LaneState } from './lane-store.js';
+import type { StoredMessage } from './message-cache.js';
+import type { Destination, LaneRules } from './target.js';
+
+/** From this many failures in a row, an endpoint gets one request at a time, with pauses. */
+export const PROBE_AFTER_FAILURES = 5;
+const PROBE_PAUSE_MS = { least: 250, most: 60_000 };
+const SLOW_DOWN_MS = 1_000;
+/** Timers fire late. A lane may make up this much, or a high rate limit could never be reached. */
+const CATCH_UP_MS = 4;
+const FIRST_READ = 16;
+const LARGEST_READ = 1_000;
+
+export interface Parcel {
+  readonly delivery: DueDelivery;
+  readonly message: StoredMessage;
+}
+
+/** The state of a lane whose lease this process holds. Times are by the monotonic clock. */
+export class Lane implements LaneState {
+  readonly id: string;
+  /** Until then, nobody else can have taken the lease. */
+  safeUntil: number;
+  /** Decrypts on first use, and throws when it cannot. Absent on a one-off lane, where each message has its own. */
+  destination: (() => Destination) | undefined;
+  /** Being sent, or sent and not recorded yet. */
+  readonly taken = new Set<number>();
+  inFlight = 0;
+  /** Whether due deliveries may be waiting in the database. */
+  hasMore = true;
+  /** When to look for more, failing any other sign. */
+  lookAt = Infinity;
+  /** There was no memory for its bodies, so it does not read again until then. */
+  starvedUntil = 0;
+  /** Starts nothing more, and is given up when its requests have ended. */
+  closing = false;
+  failureCount: number;
+  timer: NodeJS.Timeout | undefined;
+  private failingSince: number | null;
+  private resumeAt: number;
+  private slowed = false;
+  private parcels: Parcel[] = [];
+  private freshUntil = 0;
+  private startedSinceRead = 0;
+
+  constructor(
+    row: LaneRow,
+    readonly lease: string,
+    readonly acquiredAt: number,
+    public rules: LaneRules,
+  ) {
+    const now = performance.now();
+    this.id = row.id;
+    this.safeUntil = acquiredAt + LEASE_MS;
+    this.failureCount = row.failure_count;
+    this.failingSince = row.failing_ms === null ? null : now - row.failing_ms;
+    this.resumeAt = now + Math.max(0, row.pause_ms);
+  }
+
+  get pauseMs(): number {
+    return Math.max(0, this.resumeAt - performance.now());
+  }
+
+  get failingMs(): number | null {
+    return this.failingSince === null ? null : performance.now() - this.failingSince;
+  }
+
+  get hasFreeSlot(): boolean {
+    return this.inFlight < (this.slowed || this.failureCount >= PROBE_AFTER_FAILURES ? 1 : this.rules.concurrency);
+  }
+
+  get hasParcels(): boolean {
+    return this.parcels.length > 0;
+  }
+
+  /** Whether there is nothing left to hold the lease for. */
+  isDone(now: number): boolean {
+    return (
+      this.taken.size === 0 &&
+      (this.closing || (!this.hasMore && !this.hasParcels) || this.resumeAt - now > SHORT_PAUSE_MS)
+    );
+  }
+
+  /** How many rows to read now, or 0. A quick endpoint gets about what it will send before the next read. */
+  wanted(now: number, mayStart: boolean): number {
+    if (now > this.freshUntil) this.dropParcels();
+    if (now >= this.lookAt && mayStart && this.hasFreeSlot) this.hasMore = true;
+    if (this.closing || !this.hasMore || now < this.starvedUntil || this.resumeAt - now > READ_AHEAD_MS / 2) return 0;
+    const isQuick = this.startedSinceRead > this.rules.concurrency && now <= this.freshUntil;
+    if (!isQuick && !(mayStart && this.hasFreeSlot)) return 0;
+    const wanted = Math.min(
+      LARGEST_READ,
+      Math.max(FIRST_READ, this.rules.concurrency - this.inFlight + this.startedSinceRead * 2),
+    );
+    return this.parcels.length * 2 >= wanted || (!isQuick && this.hasParcels) ? 0 : wanted + this.taken.size;
+  }
+
+  /** Replaces what was read before. */
+  load(parcels: Parcel[], readAt: number): void {
+    this.parcels = parcels.filter(({ delivery }) => !this.taken.has(delivery.seq)).reverse();
+    // However slow the read was, it is the newest there is.
+    this.freshUntil = Math.max(readAt + READ_AHEAD_MS, performance.now() + 5);
+    this.startedSinceRead = 0;
+  }
+
+  /** The next delivery, if one may start now. */
+  take(now: number): Parcel | undefined {
+    if (now > this.freshUntil) this.dropParcels();
+    if (this.closing || now < this.resumeAt || now > this.safeUntil || !this.hasFreeSlot) return undefined;
+    const parcel = this.parcels.pop();
+    if (!parcel) return undefined;
+    const { spacingMs } = this.rules;
+    if (spacingMs > 0) this.resumeAt = Math.max(this.resumeAt, now - CATCH_UP_MS) + spacingMs;
+    this.taken.add(parcel.delivery.seq);
+    this.inFlight++;
+    this.startedSinceRead++;
+    return parcel;
+  }
+
+  succeeded(): void {
+    this.failureCount = 0;
+    this.failingSince = null;
+    this.slowed = false;
+  }
+
+  /** `overloaded` is a 429 or 503. No pause of our own choosing is longer than the first retry's wait. */
+  failed(overloaded: boolean, retryAfterMs: number | undefined): void {
+    const now = performance.now();
+    this.failureCount++;
+    this.failingSince ??= now;
+    this.slowed ||= overloaded;
+    const { least, most } = PROBE_PAUSE_MS;
+    const probeMs =
+      this.failureCount >= PROBE_AFTER_FAILURES ? Math.min(most, Math.max(least, (now - this.failingSince) / 4)) : 0;
+    const ownMs = Math.min(Math.max(probeMs, overloaded ? SLOW_DOWN_MS : 0), this.rules.retryScheduleMs[0] ?? 0);
+    this.resumeAt = Math.max(this.resumeAt, now + Math.max(ownMs, (overloaded && retryAfterMs) || 0));
+  }
+
+  private dropParcels(): void {
+    if (!this.hasParcels) return;
+    this.parcels = [];
+    this.hasMore = true;
+  }
+}

@@ -1,0 +1,101 @@
+import { BullModule, getQueueToken, getSharedConfigToken } from '@nestjs/bullmq';
+import type { LazyModuleLoader } from '@nestjs/core';
+import { Worker, type Job, type Queue, type QueueOptions } from 'bullmq';
+import { chunks } from '../common/collections.js';
+import { detached } from '../common/detached.js';
+import { WebhookConfigError } from '../common/errors.js';
+import { comesTrue, settlesWithin } from '../common/waiting.js';
+import type { WebhookLog } from '../monitoring/webhook-log.js';
+import { LANES_PER_STATEMENT } from './lanes/lane-store.js';
+
+const MOST_WAITING = 20_000;
+const CLOSE_TIMEOUT_MS = 500;
+
+/**
+ * Carries "these lanes have work" between instances. A job holds lane ids and nothing else, is never delayed, and is
+ * only a hint: the sweep finds whatever a lost one would have announced.
+ */
+export class WakeQueue {
+  private readonly waiting = new Set<string>();
+  private adding = false;
+  private worker: Worker | undefined;
+
+  private constructor(
+    private readonly queue: Queue,
+    private readonly log: WebhookLog,
+  ) {
+    queue.on('error', (error) => this.warn(error));
+  }
+
+  /** Registered late, because the queue's name comes from the database and the options may come from a factory. */
+  static async open(
+    loader: LazyModuleLoader,
+    installationId: string,
+    connection: object | undefined,
+    log: WebhookLog,
+  ): Promise<WakeQueue> {
+    // The braces keep all of the queue's keys in one slot of a Redis Cluster.
+    const name = `{hookline-${installationId}}`;
+    const useFactory = (shared: QueueOptions | undefined): QueueOptions => {
+      const chosen = (connection ?? shared?.connection) as QueueOptions['connection'] | undefined;
+      if (!chosen)
+        throw new WebhookConfigError(
+          'outbound.connection is not set, and the app has no BullModule.forRoot() to take one from. Give either.',
+        );
+      // Replaces the app's defaults, which might delay jobs or keep them.
+      return { connection: chosen, defaultJobOptions: { removeOnComplete: true, removeOnFail: true } };
+    };
+    const registration = BullModule.registerQueueAsync({
+      name,
+      useFactory,
+      inject: [{ token: getSharedConfigToken(), optional: true }],
+    });
+    const moduleRef = await loader.load(() => registration, { logger: false });
+    const queue = moduleRef.get<Queue>(getQueueToken(name));
+    // Nest's own hook would wait for ever while the server is down.
+    return new WakeQueue(Object.assign(queue, { onApplicationShutdown: undefined }), log);
+  }
+
+  /** Never waits. While the server is down, one `add` is outstanding and a bounded set of ids gathers behind it. */
+  announce(lanes: readonly string[]): void {
+    for (const lane of lanes) if (this.waiting.size < MOST_WAITING) this.waiting.add(lane);
+    if (!this.adding && this.waiting.size > 0) void detached(() => this.addWaiting());
+  }
+
+  /** The next job is fetched when `take` resolves, so a busy instance leaves jobs to the others. */
+  listen(take: (lanes: string[]) => Promise<unknown>): void {
+    const { connection, prefix } = this.queue.opts;
+    this.worker = new Worker(this.queue.name, async (job: Job<string[]>) => void (await take(job.data)), {
+      connection,
+      prefix,
+      maxStalledCount: 0,
+    });
+    this.worker.on('error', (error) => this.warn(error));
+  }
+
+  async stopListening(): Promise<void> {
+    if (this.worker) await settlesWithin(this.worker.close(true), CLOSE_TIMEOUT_MS);
+  }
+
+  async close(): Promise<void> {
+    await comesTrue(() => !this.adding, CLOSE_TIMEOUT_MS);
+    if (!(await settlesWithin(this.queue.close(), CLOSE_TIMEOUT_MS)))
+      await settlesWithin(this.queue.disconnect(), CLOSE_TIMEOUT_MS);
+  }
+
+  private async addWaiting(): Promise<void> {
+    this.adding = true;
+    while (this.waiting.size > 0) {
+      const batches = [...chunks([...this.waiting], LANES_PER_STATEMENT)];
+      this.waiting.clear();
+      // A small wake-up goes before the jobs of a large fan-out.
+      const jobs = batches.map((data) => ({ name: 'wake', data, opts: { lifo: batches.length === 1 } }));
+      await this.queue.addBulk(jobs).catch((error: unknown) => this.warn(error));
+    }
+    this.adding = false;
+  }
+
+  private warn(error: unknown): void {
+    this.log.trouble('The webhook queue is unreachable; deliveries go on from the database', error, 'warn');
+  }
+}

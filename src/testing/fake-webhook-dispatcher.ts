@@ -1,0 +1,51 @@
+import { tenantOf } from '../common/tenant.js';
+import { DEFAULT_PAYLOAD_LIMIT } from '../options/settings.js';
+import type { AnyEvents, EmitManyOptions, EmitResult, OutgoingEvent } from '../sending/emitting/emit-types.js';
+import { newMessage } from '../sending/emitting/message.js';
+import { WebhookDispatcher } from '../sending/emitting/webhook-dispatcher.js';
+
+/** `data` is what an endpoint would get: it has been through JSON. */
+export type EmittedEvent<Events = AnyEvents> = OutgoingEvent<Events> & { id: string };
+
+/** Records events instead of sending them. It refuses the same events as the real one, and needs no database. */
+export class FakeWebhookDispatcher<Events extends object = AnyEvents> extends WebhookDispatcher<Events> {
+  /** Oldest first. Views from `forTenant` add to the same list. */
+  readonly emitted: EmittedEvent<Events>[] = [];
+
+  constructor() {
+    super(undefined);
+  }
+
+  override forTenant(tenant: string): FakeWebhookDispatcher<Events> {
+    return Object.assign(new FakeWebhookDispatcher<Events>(), {
+      emitted: this.emitted,
+      tenant: tenantOf({ tenant }, this.tenant),
+    });
+  }
+
+  override async emitMany(
+    events: readonly OutgoingEvent<Events>[],
+    options: EmitManyOptions = {},
+  ): Promise<EmitResult[]> {
+    const checked = events.map((event): EmittedEvent<Events> => {
+      const { id, tenant, body } = newMessage(
+        event,
+        tenantOf(event, tenantOf(options, this.tenant)),
+        DEFAULT_PAYLOAD_LIMIT,
+      );
+      return { ...event, id, ...(tenant && { tenant }), data: (JSON.parse(body.toString()) as { data: unknown }).data };
+    });
+    return checked.map((event) => {
+      const { idempotencyKey, tenant } = event;
+      const earlier =
+        idempotencyKey &&
+        this.emitted.find((other) => other.idempotencyKey === idempotencyKey && other.tenant === tenant);
+      if (!earlier) this.emitted.push(event);
+      return { id: (earlier || event).id, deliveries: event.to ? 1 : 0 };
+    });
+  }
+
+  clear(): void {
+    this.emitted.length = 0;
+  }
+}

@@ -1,0 +1,3 @@
+export { drainWebhooks, type DrainOptions } from './drain-webhooks.js';
+export { FakeWebhookDispatcher, type EmittedEvent } from './fake-webhook-dispatcher.js';
+export * from './sign-webhook.js';
