@@ -47,9 +47,7 @@ export class Sender {
     this.policy = new AddressPolicy(settings.options);
     this.transport = new HttpTransport(settings.options, this.policy);
     const messages = new MessageCache(db);
-    const courier = new Courier(settings, this.transport, this.box, monitor, (endpoint, reason) =>
-      this.disable(endpoint, reason),
-    );
+    const courier = new Courier(settings, this.transport, this.box, monitor, (...what) => this.disable(...what));
     this.pump = new LanePump(
       db,
       rulesOf(settings),
@@ -103,8 +101,12 @@ export class Sender {
     this.sweep.wake();
   }
 
-  async disable({ id, tenant }: { id: string; tenant: string | null }, reason: string): Promise<void> {
-    if (await markDisabled(this.db, id, reason))
+  async disable(
+    { id, tenant }: { id: string; tenant: string | null },
+    reason: string,
+    resetCount?: number,
+  ): Promise<void> {
+    if (await markDisabled(this.db, id, reason, resetCount))
       this.monitor.report('endpoint.disabled', { endpointId: id, tenant: tenant ?? undefined, reason });
   }
 

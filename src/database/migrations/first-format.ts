@@ -116,6 +116,7 @@ export const FIRST_FORMAT: readonly TableDefinition[] = [
       resume_at: ['bigint', 'NOT NULL DEFAULT 0'],
       failure_count: COUNTER,
       first_failure_at: ['bigint'],
+      reset_count: COUNTER,
     },
     primaryKey: 'id',
   },

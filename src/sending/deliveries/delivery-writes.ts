@@ -6,7 +6,7 @@ import { BULK_BATCH } from '../../database/listing.js';
 import { changingTurns, closeRows, requeue } from '../../database/ordering.js';
 import type { Session } from '../../database/session.js';
 import { appended, raw, sql, type Sql } from '../../database/sql.js';
-import type { DueDelivery } from '../lanes/lane-store.js';
+import { ONE_OFF_PREFIX, type DueDelivery } from '../lanes/lane-store.js';
 import type { DeliveryErrorCode } from '../transport/contract.js';
 
 /** One line of a delivery's `history`. */
@@ -82,11 +82,12 @@ export function cancelDeliveries(session: Session, which: Sql): Promise<number> 
 export async function replayDeliveries(db: Database, seqs: readonly number[], status: string): Promise<string[]> {
   const { dialect, tables } = db;
   const isPending = status === 'pending';
+  const hasTarget = sql`(SUBSTR(t.lane, 1, ${ONE_OFF_PREFIX.length}) = ${ONE_OFF_PREFIX} OR (SELECT e.id FROM ${tables.endpoints} e WHERE e.id = t.lane) IS NOT NULL)`;
   const rows = await db.retrying((session) =>
     dialect.updateSome<{ lane: string }>(session, {
       table: tables.deliveries,
       key: 'seq',
-      where: sql`${dialect.isIn('seq', seqs)} AND (status = ${status} AND purged = 0 AND ${raw(isPending ? 'due_at' : 'finished_at')} IS NOT NULL) IS TRUE`,
+      where: sql`${dialect.isIn('seq', seqs)} AND (status = ${status} AND purged = 0 AND ${raw(isPending ? 'due_at' : 'finished_at')} IS NOT NULL AND ${hasTarget}) IS TRUE`,
       limit: seqs.length,
       set: isPending ? { due_at: dialect.now } : requeue(dialect.now),
       returning: raw('t.lane'),

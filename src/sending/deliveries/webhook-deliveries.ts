@@ -109,7 +109,7 @@ export class WebhookDeliveries {
   /** Replays in batches, oldest first, and gives the number. Without a `status` it takes the failed deliveries. */
   async replayMany(filter: DeliveryFilter = {}, options?: BulkOptions): Promise<number> {
     const { sender } = this;
-    const status = filter.status ?? 'failed';
+    const status = checkNamed(filter).status ?? 'failed';
     const replay = async (seqs: number[]): Promise<number> => {
       const lanes = await replayDeliveries(sender.db, seqs, status);
       await resumeLanes(sender.db, distinct(lanes));
@@ -123,29 +123,41 @@ export class WebhookDeliveries {
   async cancel(which: string | DeliveryFilter, options?: BulkOptions): Promise<number> {
     const { db } = this.sender;
     const filter = typeof which === 'string' ? { ids: [(await this.mustGet(which)).id] } : which;
-    const lanes = new Set<string>();
-    const cancel = async (seqs: number[]): Promise<number> => {
-      const these = db.dialect.isIn('seq', seqs);
-      for (const { lane } of await db.rows<{ lane: string }>(
-        sql`SELECT DISTINCT lane FROM ${db.tables.deliveries} WHERE ${these}`,
-      ))
-        lanes.add(lane);
-      return db.retrying((session) => cancelDeliveries(session, these));
-    };
-    const count = await inBatches(db, this.select(filter, ['pending', 'held']), cancel, options);
-    await outlastReadAhead(db, [...lanes].slice(-1_000));
-    this.sender.wake([...lanes]);
-    return count;
+    const cancel = (seqs: number[]): Promise<number> =>
+      db.retrying((session) => cancelDeliveries(session, db.dialect.isIn('seq', seqs)));
+    return this.withdraw(this.select(checkNamed(filter), ['pending', 'held']), cancel, options);
   }
 
   /** Erases bodies, one-off targets and replies, keeps idempotency keys, and gives the number. Open deliveries are cancelled. */
   async purge(filter: PurgeFilter = {}, options?: BulkOptions): Promise<number> {
     const { db } = this.sender;
-    return inBatches(db, this.select(checkPurge(filter, this.tenant)), (seqs) => purgeDeliveries(db, seqs), options);
+    return this.withdraw(this.select(checkPurge(filter, this.tenant)), (seqs) => purgeDeliveries(db, seqs), options);
   }
 
   private get sender(): Sender {
     return required(this.configured);
+  }
+
+  /** Applies an action that closes deliveries. When this resolves, no worker starts one of them from an earlier read. */
+  private async withdraw(
+    selection: Selection,
+    action: (seqs: number[]) => Promise<number>,
+    options?: BulkOptions,
+  ): Promise<number> {
+    const { db } = this.sender;
+    const lanes = new Set<string>();
+    const apply = async (seqs: number[]): Promise<number> => {
+      const rows = await db.rows<{ lane: string }>(
+        sql`SELECT DISTINCT lane FROM ${db.tables.deliveries} WHERE ${db.dialect.isIn('seq', seqs)} AND finished_at IS NULL`,
+      );
+      for (const { lane } of rows) lanes.add(lane);
+      return action(seqs);
+    };
+    const count = await inBatches(db, selection, apply, options);
+    await outlastReadAhead(db, [...lanes]);
+    // Ordering keys have passed their turns on.
+    this.sender.wake([...lanes]);
+    return count;
   }
 
   private async mustGet(id: string): Promise<WebhookDeliveryDetail> {
@@ -187,6 +199,17 @@ export class WebhookDeliveries {
       where: sql`(${where} AND ${dialect.isIn('status', statuses)}) IS TRUE`,
     };
   }
+}
+
+/** A bulk action must not widen to every delivery just because an id turned out undefined. */
+function checkNamed(filter: DeliveryFilter): DeliveryFilter {
+  assertValid(DeliveryFilterRules, filter, 'filter', WebhookInputError);
+  const unset = (['endpointId', 'messageId', 'ids'] as const).find(
+    (name) => name in filter && filter[name] === undefined,
+  );
+  if (unset)
+    throw new WebhookInputError(`filter.${unset} is undefined. Give it a value, or leave the key out to match all.`);
+  return filter;
 }
 
 function deliveryFrom(row: DeliveryRow): WebhookDelivery {

@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import { messageOf, WebhookInputError } from '../../common/errors.js';
 import { keyOf, newId } from '../../common/keys.js';
 import { isTypePattern, isWildcard } from '../../common/type-patterns.js';
@@ -65,6 +66,7 @@ function checkKey(key: unknown, name: string): void {
 }
 
 function serialise(type: string, data: unknown): string {
+  if (types.isPromise(data)) throw new WebhookInputError(`The data of ${type} is a promise. Await it first.`);
   let cause = `it is ${typeof data}. Pass null for an event without data.`;
   try {
     const json = JSON.stringify(data) as string | undefined;

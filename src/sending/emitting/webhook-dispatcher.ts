@@ -47,6 +47,13 @@ export class WebhookDispatcher<Events extends object = AnyEvents> {
   async emitMany(events: readonly OutgoingEvent<Events>[], options: EmitManyOptions = {}): Promise<EmitResult[]> {
     if (!isListOf(events, isRecord, MOST_EVENTS))
       throw new WebhookInputError('events must be a list of at most 100,000 objects, each with type and data.');
+    for (const name in options) {
+      // A misspelt tenant would send the events to other endpoints.
+      if (name !== 'tenant' && name !== 'manager')
+        throw new WebhookInputError(
+          `${name} is not an option of emitMany, which takes tenant and manager. Put other options on each event.`,
+        );
+    }
     const sender = required(this.configured);
     const tenant = tenantOf(options, this.tenant);
     const messages = events.map((event) => {

@@ -5,10 +5,18 @@ import { raw, sql } from '../../database/sql.js';
 import { cancelDeliveries } from '../deliveries/delivery-writes.js';
 import type { EndpointStatus } from './endpoint.js';
 
-/** Says whether the endpoint was active until now. Follow it with `shelveBatch`, or leave that to a worker. */
-export function markDisabled(db: Database, id: string, reason: string): Promise<boolean> {
+/**
+ * Says whether the endpoint was active until now. Follow it with `shelveBatch`, or leave that to a worker.
+ * A worker gives the `resetCount` it knows, so that an old answer cannot undo an `enable` or a new URL.
+ */
+export function markDisabled(db: Database, id: string, reason: string, resetCount?: number): Promise<boolean> {
   const { tables, dialect } = db;
   return db.transaction(async (session) => {
+    await session.rows(sql`SELECT id FROM ${tables.endpoints} WHERE id = ${id} ${dialect.forUpdate()}`);
+    const [lane] = await session.rows<{ reset_count: number }>(
+      sql`SELECT reset_count FROM ${tables.lanes} WHERE id = ${id}`,
+    );
+    if (resetCount !== undefined && lane?.reset_count !== resetCount) return false;
     const changed = await session.run(sql`
       UPDATE ${tables.endpoints} SET status = 'disabled', disabled_at = ${dialect.now}, disabled_reason = ${reason}
       WHERE id = ${id} AND status <> 'disabled'`);
@@ -32,9 +40,15 @@ export function markActive(db: Database, id: string): Promise<void> {
   }, LONG_SESSION_MS);
 }
 
+export async function endPause(session: Session, id: string): Promise<void> {
+  await session.run(
+    sql`UPDATE ${session.dialect.tables.lanes} SET resume_at = 0, reset_count = reset_count + 1 WHERE id = ${id}`,
+  );
+}
+
 export async function forgetFailures(session: Session, id: string): Promise<void> {
   await session.run(
-    sql`UPDATE ${session.dialect.tables.lanes} SET resume_at = 0, failure_count = 0, first_failure_at = NULL WHERE id = ${id}`,
+    sql`UPDATE ${session.dialect.tables.lanes} SET resume_at = 0, failure_count = 0, first_failure_at = NULL, reset_count = reset_count + 1 WHERE id = ${id}`,
   );
 }
 

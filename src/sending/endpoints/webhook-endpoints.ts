@@ -13,7 +13,7 @@ import { required } from '../required-sender.js';
 import type { Sender } from '../sender.js';
 import { newSecret } from '../signing-secret.js';
 import { checkCustomHeaders } from '../transport/custom-headers.js';
-import { forgetFailures, markActive, shelveBatch } from './endpoint-status.js';
+import { endPause, forgetFailures, markActive, shelveBatch } from './endpoint-status.js';
 import {
   DEFAULT_CONCURRENCY,
   ENDPOINT_STATUSES,
@@ -125,6 +125,7 @@ export class WebhookEndpoints {
       );
       if (changes.settings.eventTypes) await subscribe(session, row, settings.eventTypes);
       if (settings.url !== before.url) await forgetFailures(session, id);
+      else if (settings.rateLimit !== before.rateLimit) await endPause(session, id);
       return { ...secrets, ...changes.secrets };
     });
     // The change may be the cure for what paused it.

@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import { nextWaitMs } from '../../common/retry-schedule.js';
 import { SpanKind, Traced } from '../../monitoring/tracing.js';
 import type { WebhookMonitor } from '../../monitoring/webhook-monitor.js';
@@ -12,7 +13,11 @@ import { endpointIdOf } from './lane-store.js';
 import { PROBE_AFTER_FAILURES, type Lane, type Parcel } from './lane.js';
 import { destinationOf } from './target.js';
 
-export type Disable = (endpoint: { id: string; tenant: string | null }, reason: string) => Promise<void>;
+export type Disable = (
+  endpoint: { id: string; tenant: string | null },
+  reason: string,
+  resetCount: number,
+) => Promise<void>;
 
 /** Makes one attempt: signs, posts, and decides what the answer means for the delivery and for its endpoint. */
 export class Courier {
@@ -33,6 +38,7 @@ export class Courier {
       'webhook.endpoint': endpointIdOf(lane.id),
       'webhook.attempt': delivery.attempt_count + 1,
     });
+    const { resetCount } = lane;
     const at = Date.now();
     const began = performance.now();
     let answer: Omit<AttemptRecord, 'at' | 'durationMs'> & { retryAfterMs?: number };
@@ -63,7 +69,9 @@ export class Courier {
     }
 
     const retryAfterMs = answer.retryAfterMs && Math.min(answer.retryAfterMs, this.settings.maxRetryAfterMs);
-    const disabled = errorCode !== 'internal' && (await this.noteFailure(lane, parcel, attempt, retryAfterMs));
+    // An attempt from before a change, such as a new URL, says nothing about the endpoint as it is now.
+    const counts = errorCode !== 'internal' && lane.resetCount === resetCount;
+    const disabled = counts && (await this.noteFailure(lane, parcel, attempt, retryAfterMs));
     // The answer that disables an endpoint never ends a delivery: it is held with the rest.
     if (disabled) return { delivery, lease: lane.lease, attempt, status: 'held' };
     const waitMs =
@@ -135,7 +143,7 @@ export class Courier {
     lane.succeeded();
   }
 
-  /** Says whether it disabled the endpoint. */
+  /** Says whether the endpoint is to be disabled. If a change has just overtaken that, the held delivery is sent again. */
   private async noteFailure(
     lane: Lane,
     { delivery: { tenant } }: Parcel,
@@ -149,13 +157,14 @@ export class Courier {
       this.monitor.report('endpoint.failing', { endpointId: id, tenant: tenant ?? undefined, error: error! });
     const gone = statusCode === 410;
     if (!gone && lane.failingMs! < this.settings.disableAfterMs) return false;
-    lane.closing = true;
+    lane.retire();
     try {
       await this.disable(
         { id, tenant },
         gone
           ? 'The endpoint answered 410 Gone.'
           : `Every attempt failed for ${this.settings.options.disableAfter ?? '5d'}. The last: ${error}`,
+        lane.resetCount,
       );
       return true;
     } catch (cause) {
@@ -173,11 +182,14 @@ function describeStatus(statusCode: number): string {
 function bodyFor(profile: DeliveryProfile, id: string, stored: Buffer): Buffer {
   if (!profile.body) return stored;
   const body = profile.body({ id, ...(JSON.parse(stored.toString()) as Omit<ProfileMessage, 'id'>) });
+  if (types.isPromise(body)) throw new Error("A profile's body() must return the body itself, not a promise.");
   return Buffer.isBuffer(body) ? body : Buffer.from(typeof body === 'string' ? body : JSON.stringify(body));
 }
 
 /** Unlike an endpoint's owner, a profile may set the content type, as it may change the body. */
 function checkProfileHeaders(headers: Record<string, string>): Record<string, string> {
+  if (types.isPromise(headers))
+    throw new Error("A profile's headers() must return the headers themselves, not a promise.");
   const { 'content-type': type, ...others } = Object.fromEntries(
     Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]),
   );

@@ -12,7 +12,7 @@ import { destinationOf, readTargets, rulesOf, type Destination, type TargetRow }
 
 const BODY_BUDGET_BYTES = 32 * 1024 * 1024;
 const SMALL_BODY_BYTES = 16 * 1024;
-const LINE_UP_BATCH = 500;
+const LINE_UP_BATCH = 1_000;
 const STARVED_MS = 20;
 
 /** Reads the due deliveries of held lanes, with their bodies and their endpoints' current settings. */
@@ -63,7 +63,9 @@ export class LaneLoader {
     }
   }
 
-  private aim(lane: Lane, { id, settings, sealed, now_at: now }: TargetRow): void {
+  private aim(lane: Lane, target: TargetRow): void {
+    const { id, settings, sealed, now_at: now } = target;
+    if (target.reset_count !== lane.resetCount) lane.adopt(target);
     const endpoint = JSON.parse(settings) as EndpointSettings;
     let destination: Destination | undefined;
     lane.rules = rulesOf(this.settings, endpoint);
@@ -84,6 +86,7 @@ function withinBudget(
     const rows = byLane.get(lane.id) ?? [];
     const admitted: DueDelivery[] = [];
     if (rows.length === count) lane.hasMore = true;
+    lane.metWaiting = rows.filter((row) => row.turn === WAITING).length;
     for (const row of rows) {
       if (lane.taken.has(row.seq)) continue;
       const isFirst = lane.inFlight === 0 && admitted.length === 0;

@@ -23,6 +23,8 @@ export interface LaneRow {
   pause_ms: number;
   failure_count: number;
   failing_ms: number | null;
+  /** Goes up when a call changes the pause or the failures, so that the holder does not write its own over them. */
+  reset_count: number;
 }
 
 export interface LaneState {
@@ -31,6 +33,7 @@ export interface LaneState {
   readonly pauseMs: number;
   readonly failureCount: number;
   readonly failingMs: number | null;
+  readonly resetCount: number;
 }
 
 export interface DueDelivery {
@@ -55,6 +58,11 @@ export function createLanes(session: Session, ids: readonly string[]): Promise<v
   );
 }
 
+/** The columns of a `LaneRow`, from the lanes table as `t`. */
+export function laneColumns({ dialect }: Database): Sql {
+  return sql`t.id, t.failure_count, t.reset_count, t.resume_at - ${dialect.now} AS pause_ms, ${dialect.now} - t.first_failure_at AS failing_ms`;
+}
+
 function isFree({ dialect }: Database): Sql {
   return sql`lease_ends_at <= ${dialect.now} AND resume_at <= ${dialect.fromNow(SHORT_PAUSE_MS)}`;
 }
@@ -72,7 +80,7 @@ export function acquireLanes(db: Database, ids: readonly string[], lease: string
       limit: ids.length,
       skipLocked: true,
       set: { lease: sql`${lease}`, lease_ends_at: dialect.fromNow(LEASE_MS) },
-      returning: sql`t.id, t.failure_count, t.resume_at - ${dialect.now} AS pause_ms, ${dialect.now} - t.first_failure_at AS failing_ms`,
+      returning: laneColumns(db),
     });
   });
 }
@@ -96,21 +104,26 @@ export async function saveLanes(
           lease: ['text', (lane) => lane.lease],
           resume_at: ['time', (lane) => Math.ceil(lane.pauseMs)],
           failure_count: ['integer', (lane) => lane.failureCount],
+          reset_count: ['integer', (lane) => lane.resetCount],
           first_failure_at: ['time', (lane) => (lane.failingMs === null ? null : -Math.round(lane.failingMs))],
         },
         where: raw('t.lease = v.lease'),
         set: {
           lease: raw(then === 'renew' ? 'v.lease' : 'NULL'),
           lease_ends_at: dialect.fromNow(then === 'renew' ? LEASE_MS : -LEASE_MS),
-          resume_at: raw('v.resume_at'),
-          failure_count: raw('v.failure_count'),
-          first_failure_at: raw('v.first_failure_at'),
+          resume_at: unlessReset('resume_at'),
+          failure_count: unlessReset('failure_count'),
+          first_failure_at: unlessReset('first_failure_at'),
         },
       }),
     );
     for (const id of ids) held.add(id as string);
   }
   return held;
+}
+
+function unlessReset(column: string): Sql {
+  return raw(`CASE WHEN t.reset_count = v.reset_count THEN v.${column} ELSE t.${column} END`);
 }
 
 /** The first due deliveries of each lane. They are only read: the lane's lease is their claim. */
@@ -162,14 +175,12 @@ export async function sweepLanes(db: Database): Promise<string[]> {
 /** Ends the pause of lanes whose endpoints were failing, because someone asked for an attempt. */
 export async function resumeLanes(db: Database, ids: readonly string[]): Promise<void> {
   await db.run(
-    sql`UPDATE ${db.tables.lanes} SET resume_at = 0 WHERE ${db.dialect.isIn('id', ids)} AND failure_count > 0`,
+    sql`UPDATE ${db.tables.lanes} SET resume_at = 0, reset_count = reset_count + 1 WHERE ${db.dialect.isIn('id', ids)} AND failure_count > 0`,
   );
 }
 
 /** Call after a change: once this resolves, no holder starts an attempt from what it read before. */
 export async function outlastReadAhead(db: Database, ids: readonly string[]): Promise<void> {
-  const held = await db.rows(
-    sql`SELECT id FROM ${db.tables.lanes} WHERE ${db.dialect.isIn('id', ids)} AND lease IS NOT NULL`,
-  );
-  if (held.length > 0) await sleep(READ_AHEAD_MS);
+  const isHeld = sql`SELECT id FROM ${db.tables.lanes} WHERE ${db.dialect.isIn('id', ids)} AND lease IS NOT NULL`;
+  if (ids.length > LANES_PER_STATEMENT || (await db.rows(isHeld)).length > 0) await sleep(READ_AHEAD_MS);
 }

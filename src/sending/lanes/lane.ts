@@ -35,10 +35,13 @@ export class Lane implements LaneState {
   starvedUntil = 0;
   /** Starts nothing more, and is given up when its requests have ended. */
   closing = false;
-  failureCount: number;
+  /** Rows of the last read that wait behind their ordering key. */
+  metWaiting = 0;
+  failureCount = 0;
+  resetCount = 0;
   timer: NodeJS.Timeout | undefined;
-  private failingSince: number | null;
-  private resumeAt: number;
+  private failingSince: number | null = null;
+  private resumeAt = 0;
   private slowed = false;
   private parcels: Parcel[] = [];
   private freshUntil = 0;
@@ -50,9 +53,17 @@ export class Lane implements LaneState {
     readonly acquiredAt: number,
     public rules: LaneRules,
   ) {
-    const now = performance.now();
     this.id = row.id;
     this.safeUntil = acquiredAt + LEASE_MS;
+    this.adopt(row);
+  }
+
+  /** Takes over the stored pause and failures. */
+  adopt(row: LaneRow): void {
+    const now = performance.now();
+    this.resetCount = row.reset_count;
+    // An endpoint that asked for a pause gets one request after it, not a burst.
+    this.slowed = row.failure_count > 0 && row.pause_ms > 0;
     this.failureCount = row.failure_count;
     this.failingSince = row.failing_ms === null ? null : now - row.failing_ms;
     this.resumeAt = now + Math.max(0, row.pause_ms);
@@ -89,10 +100,9 @@ export class Lane implements LaneState {
     if (this.closing || !this.hasMore || now < this.starvedUntil || this.resumeAt - now > READ_AHEAD_MS / 2) return 0;
     const isQuick = this.startedSinceRead > this.rules.concurrency && now <= this.freshUntil;
     if (!isQuick && !(mayStart && this.hasFreeSlot)) return 0;
-    const wanted = Math.min(
-      LARGEST_READ,
-      Math.max(FIRST_READ, this.rules.concurrency - this.inFlight + this.startedSinceRead * 2),
-    );
+    // Reads grow quickly through one key's long line, so that the keys behind it are not held up.
+    const expected = this.rules.concurrency - this.inFlight + this.startedSinceRead * 2 + this.metWaiting * 4;
+    const wanted = Math.min(LARGEST_READ, Math.max(FIRST_READ, expected));
     return this.parcels.length * 2 >= wanted || (!isQuick && this.hasParcels) ? 0 : wanted + this.taken.size;
   }
 
@@ -116,6 +126,12 @@ export class Lane implements LaneState {
     this.inFlight++;
     this.startedSinceRead++;
     return parcel;
+  }
+
+  /** For a disabled endpoint. With no pause left, the next holder holds its deliveries at once. */
+  retire(): void {
+    this.closing = true;
+    this.resumeAt = 0;
   }
 
   succeeded(): void {

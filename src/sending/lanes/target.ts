@@ -9,9 +9,9 @@ import {
   type EndpointStatus,
 } from '../endpoints/endpoint.js';
 import { signingKey } from '../signing-secret.js';
+import { laneColumns, type LaneRow } from './lane-store.js';
 
-export interface TargetRow {
-  id: string;
+export interface TargetRow extends LaneRow {
   status: EndpointStatus;
   settings: string;
   sealed: string;
@@ -41,7 +41,9 @@ export async function readTargets(db: Database, ids: readonly string[]): Promise
   if (ids.length === 0) return new Map();
   const { dialect, tables } = db;
   const rows = await db.rows<TargetRow>(
-    sql`SELECT id, status, settings, sealed, ${dialect.now} AS now_at FROM ${tables.endpoints} WHERE ${dialect.isIn('id', ids)}`,
+    sql`
+    SELECT ${laneColumns(db)}, e.status, e.settings, e.sealed, ${dialect.now} AS now_at
+    FROM ${tables.endpoints} e JOIN ${tables.lanes} t ON t.id = e.id WHERE ${dialect.isIn('e.id', ids)} AND ${dialect.isIn('t.id', ids)}`,
   );
   return new Map(rows.map((row) => [row.id, row]));
 }
