@@ -1,6 +1,12 @@
 import { tenantOf } from '../common/tenant.js';
 import { DEFAULT_PAYLOAD_LIMIT } from '../options/settings.js';
-import type { AnyEvents, EmitManyOptions, EmitResult, OutgoingEvent } from '../sending/emitting/emit-types.js';
+import type {
+  AnyEvents,
+  EmitManyOptions,
+  EmitResult,
+  EventCatalogue,
+  OutgoingEvent,
+} from '../sending/emitting/emit-types.js';
 import { newMessage } from '../sending/emitting/message.js';
 import { WebhookDispatcher } from '../sending/emitting/webhook-dispatcher.js';
 
@@ -8,7 +14,7 @@ import { WebhookDispatcher } from '../sending/emitting/webhook-dispatcher.js';
 export type EmittedEvent<Events = AnyEvents> = OutgoingEvent<Events> & { id: string };
 
 /** Records events instead of sending them. It refuses the same events as the real one, and needs no database. */
-export class FakeWebhookDispatcher<Events extends object = AnyEvents> extends WebhookDispatcher<Events> {
+export class FakeWebhookDispatcher<Events extends EventCatalogue = AnyEvents> extends WebhookDispatcher<Events> {
   /** Oldest first. Views from `forTenant` add to the same list. */
   readonly emitted: EmittedEvent<Events>[] = [];
 

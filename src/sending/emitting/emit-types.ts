@@ -3,6 +3,10 @@ import type { EntityManager } from 'typeorm';
 /** Maps each event type to its data. Give it to `WebhookDispatcher` to have both checked by the compiler. */
 export type AnyEvents = Record<string, unknown>;
 
+/** What `app.get(WebhookDispatcher)` infers, so it must allow every type. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- an interface does not extend Record<string, unknown>
+export type EventCatalogue = Record<string, any>;
+
 /** A destination for one event, with no endpoint registered. */
 export interface OneOffTarget {
   url: string;

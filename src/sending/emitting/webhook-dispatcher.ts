@@ -8,7 +8,15 @@ import { required } from '../required-sender.js';
 import type { Sender } from '../sender.js';
 import { isSecret, SECRET_HINT } from '../signing-secret.js';
 import { checkCustomHeaders } from '../transport/custom-headers.js';
-import type { AnyEvents, EmitManyOptions, EmitOptions, EmitResult, OneOffTarget, OutgoingEvent } from './emit-types.js';
+import type {
+  AnyEvents,
+  EmitManyOptions,
+  EmitOptions,
+  EmitResult,
+  EventCatalogue,
+  OneOffTarget,
+  OutgoingEvent,
+} from './emit-types.js';
 import { newMessage, type Message } from './message.js';
 
 const MOST_EVENTS = 100_000;
@@ -20,7 +28,7 @@ class TargetRules {
 }
 
 /** Sends events. `Events` maps each type to its data, so that a wrong type or payload does not compile. */
-export class WebhookDispatcher<Events extends object = AnyEvents> {
+export class WebhookDispatcher<Events extends EventCatalogue = AnyEvents> {
   /** @internal */
   constructor(
     private readonly configured: Sender | undefined,
