@@ -1,0 +1,3 @@
+import { sendingJob } from '../src/sending-job.js';
+
+sendingJob(it);
