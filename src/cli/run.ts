@@ -9,6 +9,7 @@ const COMMANDS = new Map<string, () => Promise<{ command: Command }>>([
   ['keygen', () => import('./keygen.js')],
   ['migrate', () => import('./migrate.js')],
   ['sql', () => import('./sql.js')],
+  ['reencrypt', () => import('./reencrypt.js')],
 ]);
 
 const HELP = `Usage: hookline <command> [options]

@@ -1,8 +1,7 @@
 import { gzipSync } from 'node:zlib';
 import { Webhook } from 'standardwebhooks';
 import { SCHEME_NAMES } from '../../src/schemes/index.js';
-import { waitFor } from '../support/wait-for.js';
-import { hookline, start } from './terminal.js';
+import { hookline, listen } from './terminal.js';
 
 const TARGET = 'http://localhost:3000/hook';
 const secret = `whsec_${Buffer.alloc(24, 1).toString('base64')}`;
@@ -13,12 +12,6 @@ const capture = async (env: Record<string, string>, stdin = payload, ...flags: s
   (await hookline(['send', '-', '--url', TARGET, '--dry-run', ...flags], { env, stdin })).stdout;
 const verify = (stdin: string | Buffer, env: Record<string, string> = stripe, ...flags: string[]) =>
   hookline(['verify', '-', ...flags], { env, stdin });
-
-async function listen(...flags: string[]) {
-  const { output, finished } = start(['listen', '--port', '0', '--secret', secret, ...flags]);
-  await waitFor(() => expect(output.stderr).toContain('http://127.0.0.1:'));
-  return { url: /http:\S+/.exec(output.stderr)![0], finished };
-}
 
 describe('usage', () => {
   it.each(['send', 'verify', 'listen', 'keygen', 'migrate', 'sql', 'reencrypt'])('%s has help', async (name) => {
@@ -169,7 +162,7 @@ describe('listen', () => {
     });
 
   it('prints what it verifies and what it refuses, and send reports each answer', async () => {
-    const { url, finished } = await listen('--count', '2', '--json');
+    const { url, finished } = await listen('--secret', secret, '--count', '2', '--json');
     expect(await send(url)).toMatchObject({ code: 0, stdout: '200\n' });
     expect(await send(url, 'AAAA')).toMatchObject({ code: 1, stdout: expect.stringMatching(/^401 /) });
     const { code, stdout } = await finished;
@@ -187,7 +180,7 @@ describe('listen', () => {
   });
 
   it("answers with --status, and keeps a payload's control characters from the terminal", async () => {
-    const { url, finished } = await listen('--count', '1', '--status', '503');
+    const { url, finished } = await listen('--secret', secret, '--count', '1', '--status', '503');
     const body = JSON.stringify({ type: '\x1b[2J\x9b' });
     const now = new Date();
     const headers = {
