@@ -1,0 +1,100 @@
+import 'reflect-metadata';
+import { Controller, HttpCode, Module, Post, type INestApplication, type ModuleMetadata } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { TypeOrmModule } from '@nestjs/typeorm';
+import type { AddressInfo } from 'node:net';
+import { clockMs } from '../harness/workload.js';
+
+export interface AppConfig {
+  kind: 'hookline' | 'usual' | 'golevelup' | 'bare';
+  databaseUrl: string;
+  redisUrl: string;
+  adapter?: 'express' | 'fastify';
+  /** The handler inserts a row in the event's transaction. */
+  writes?: boolean;
+  /** The app sends too, with its queue on this. */
+  queue?: 'redis' | 'postgres';
+  ordered?: boolean;
+  worker?: boolean;
+  admin?: boolean;
+  retention?: string;
+  /** Further sources, each with a route at its name. */
+  sources?: Record<string, object>;
+}
+
+export interface Contender extends ModuleMetadata {
+  entities?: any[];
+  rawBody?: boolean;
+  commands?(app: INestApplication): Record<string, (...parameters: any[]) => unknown>;
+}
+
+const config: AppConfig = JSON.parse(process.argv[2]!);
+const handled = { count: 0, lastAt: 0 };
+
+function onHandled() {
+  handled.count++;
+  handled.lastAt = clockMs();
+}
+
+/** An ordinary route of the app, which parses its body and does nothing. */
+@Controller('empty')
+class EmptyController {
+  @Post()
+  @HttpCode(200)
+  empty() {}
+}
+
+async function start() {
+  const fastify = config.adapter === 'fastify';
+  const adapter = fastify
+    ? new (await import('@nestjs/platform-fastify')).FastifyAdapter({ bodyLimit: 6e6 })
+    : new (await import('@nestjs/platform-express')).ExpressAdapter();
+  const began = clockMs();
+  const contenders = {
+    hookline: () => import('./hookline.js'),
+    usual: () => import('./usual.js'),
+    golevelup: () => import('./golevelup.js'),
+    bare: () => import('./bare.js'),
+  };
+  const contender: Contender = await (await contenders[config.kind]()).contender(config, onHandled);
+  const { imports = [], controllers = [], providers, entities, rawBody } = contender;
+  const type = new URL(config.databaseUrl).protocol.slice(0, -1) as 'postgres';
+
+  @Module({
+    imports: [TypeOrmModule.forRoot({ type, url: config.databaseUrl, entities, synchronize: true }), ...imports],
+    controllers: [...controllers, EmptyController],
+    providers,
+  })
+  class AppModule {}
+
+  const app = await NestFactory.create(AppModule, adapter, { rawBody, logger: ['error'] });
+  if (!fastify) (app as any).useBodyParser('json', { limit: 6e6 });
+  await app.listen(0, '127.0.0.1');
+  const started = { port: (app.getHttpServer().address() as AddressInfo).port, startMs: clockMs() - began };
+
+  return {
+    ...contender.commands?.(app),
+    started: () => started,
+    usage: () => ({
+      cpuMs: (process.cpuUsage().user + process.cpuUsage().system) / 1000,
+      peakBytes: process.resourceUsage().maxRSS * 1024,
+    }),
+    /** Gives the time at which the handler ran for the `count`th time since the last call. */
+    async handled(count: number) {
+      while (handled.count < count) await new Promise((resolve) => setTimeout(resolve, 2));
+      if (handled.count > count) throw new Error(`${handled.count} events were handled, not ${count}.`);
+      handled.count = 0;
+      return handled.lastAt;
+    },
+  } as Record<string, (...parameters: any[]) => unknown>;
+}
+
+const commands = start();
+process.on('disconnect', () => process.exit());
+process.on('message', async ({ id, name, parameters }: any) => {
+  try {
+    process.send!({ id, result: await (await commands)[name]!(...parameters) });
+  } catch (error) {
+    process.send!({ id, error: (error as Error).stack });
+  }
+});

@@ -1,0 +1,58 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { EmitPlan } from '../apps/shared.js';
+import { fire, stripeRequests } from '../harness/load.js';
+import type { Sample } from '../harness/measure.js';
+import type { App } from '../harness/rig.js';
+import type { startSink } from '../harness/sink.js';
+import { CALLERS, EVENT_BYTES } from '../harness/workload.js';
+
+export type Sink = Awaited<ReturnType<typeof startSink>>;
+
+export const RECEIVE_COUNT = 15_000;
+export const SEND_COUNT = 10_000;
+/** Lets a contender finish its bookkeeping before the next one's turn. */
+const SETTLE_MS = 150;
+
+/** Counts an event when its handler has run. Latency is from request to answer. */
+export async function receive(
+  app: App,
+  requests: Buffer[],
+  { events = requests.length, callers = CALLERS } = {},
+): Promise<Sample> {
+  const { began, ended, latencies } = await fire(app.port, requests, callers);
+  const lastHandled = await app.call('handled', events);
+  await sleep(SETTLE_MS);
+  const perSecond = (until: number) => (events * 1000) / (until - began);
+  return { rate: perSecond(Math.max(ended, lastHandled)), answered: perSecond(ended), latencies };
+}
+
+export const receiveStripe =
+  (app: App, count = RECEIVE_COUNT, bytes = EVENT_BYTES) =>
+  () =>
+    receive(app, stripeRequests(count, bytes));
+
+/** For requests that no handler should see. */
+export async function answerOnly(app: App, requests: Buffer[], status = 200): Promise<Sample> {
+  const { began, ended, latencies } = await fire(app.port, requests, CALLERS, (actual) => actual === status);
+  await app.call('handled', 0);
+  return { rate: (requests.length * 1000) / (ended - began), latencies };
+}
+
+export const emptyRoute =
+  (app: App, count = RECEIVE_COUNT) =>
+  () =>
+    answerOnly(app, stripeRequests(count, EVENT_BYTES, { path: '/empty' }));
+
+/** Counts an event when it has arrived. Latency is from `emit` to arrival. */
+export const send =
+  (app: App, sink: Sink, plan: EmitPlan, arrivals = plan.count) =>
+  async (): Promise<Sample> => {
+    const [{ ended, latencies }, began] = await Promise.all([sink.expect(arrivals), app.call('emit', plan)]);
+    await sleep(SETTLE_MS);
+    return { rate: (arrivals * 1000) / (ended - began), latencies };
+  };
+
+export async function withEndpoints(app: App, url: string, count: number, options: object = {}) {
+  await app.call('addEndpoints', { url, count, concurrency: count === 1 ? CALLERS : undefined, ...options });
+  return app;
+}

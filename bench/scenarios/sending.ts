@@ -1,0 +1,124 @@
+import type { EmitPlan } from '../apps/shared.js';
+import { ceilingRow, median, ms, race, rateRow, whole, type Scenario } from '../harness/measure.js';
+import type { Rig } from '../harness/rig.js';
+import { slowDatabase } from './receiving.js';
+import { send, SEND_COUNT, withEndpoints } from './rounds.js';
+
+const toEndpoints =
+  (endpoints: number, bar: number): Scenario =>
+  async (rig) => {
+    const sink = await rig.sink();
+    const contender = async (kind: 'hookline' | 'usual' | 'bare') =>
+      send(await withEndpoints(await rig.app({ kind, queue: 'redis' }), sink.url, endpoints), sink, {
+        count: SEND_COUNT,
+        endpoints,
+      });
+    const results = await race({
+      ours: await contender('hookline'),
+      usual: await contender('usual'),
+      limit: await contender('bare'),
+    });
+    return [rateRow(`Send to ${whole(endpoints)} endpoint${endpoints > 1 ? 's' : ''}`, results, bar)];
+  };
+
+const compared =
+  (work: string, plan: Omit<EmitPlan, 'endpoints'>, database = (rig: Rig) => rig.database()): Scenario =>
+  async (rig) => {
+    const sink = await rig.sink();
+    const contender = async (kind: 'hookline' | 'usual') =>
+      send(
+        await withEndpoints(await rig.app({ kind, queue: 'redis', databaseUrl: await database(rig) }), sink.url, 100),
+        sink,
+        { ...plan, endpoints: 100 },
+      );
+    return [rateRow(work, await race({ ours: await contender('hookline'), usual: await contender('usual') }))];
+  };
+
+const alone =
+  (work: string, plan: EmitPlan): Scenario =>
+  async (rig) => {
+    const sink = await rig.sink();
+    const app = await withEndpoints(await rig.app({ kind: 'hookline', queue: 'redis' }), sink.url, plan.endpoints);
+    return [rateRow(work, await race({ ours: send(app, sink, plan) }))];
+  };
+
+const fanOut: Scenario = async (rig) => {
+  const sink = await rig.sink();
+  const app = await withEndpoints(await rig.app({ kind: 'hookline', queue: 'redis' }), sink.url, 10_000, {
+    shared: true,
+  });
+  return [
+    rateRow(
+      'One event to 10,000 endpoints, in deliveries',
+      await race({ ours: send(app, sink, { count: 1, endpoints: 1 }, 10_000) }),
+    ),
+  ];
+};
+
+/** Every wake-up goes through the queue when the instance that emits is no worker. */
+const apart =
+  (queue: 'redis' | 'postgres', name: string): Scenario =>
+  async (rig) => {
+    const sink = await rig.sink();
+    const api = await withEndpoints(await rig.app({ kind: 'hookline', queue, worker: false }), sink.url, 100);
+    await rig.app({ kind: 'hookline', queue, databaseUrl: api.databaseUrl });
+    const results = await race({ ours: send(api, sink, { count: SEND_COUNT, endpoints: 100 }) });
+    const idle: number[] = [];
+    for (let n = 0; n < 21; n++) idle.push(...(await send(api, sink, { count: 1, endpoints: 1 })()).latencies);
+    return [
+      rateRow(`Send from an API instance to a worker, BullMQ on ${name}`, results),
+      ceilingRow('The same, idle: emit to arrival', median(idle), 10, ms, idle),
+    ];
+  };
+
+/** Ten deliveries to a healthy endpoint, emitted as soon as the trouble has been. */
+const isolation =
+  (work: string, path: string, trouble: EmitPlan, mostMs: number): Scenario =>
+  async (rig) => {
+    const times: number[] = [];
+    for (let round = 0; round < 3; round++) {
+      const sink = await rig.sink();
+      const app = await rig.app({ kind: 'hookline', queue: 'redis' });
+      await app.call('addEndpoints', { url: sink.url, count: 1 });
+      await app.call('addEndpoints', { url: sink.url + path, count: trouble.endpoints, first: 1 });
+      await app.call('emit', { ...trouble, first: 1 });
+      times.push(10_000 / (await send(app, sink, { count: 10, endpoints: 1 })()).rate);
+      await rig.cleanUp();
+    }
+    return [ceilingRow(work, median(times), mostMs, ms)];
+  };
+
+export const SENDING: Record<string, Scenario> = {
+  'send/one': toEndpoints(1, 6),
+  'send/hundred': toEndpoints(100, 4),
+  'send/ten-thousand': toEndpoints(10_000, 3),
+  'isolation/deliveries': isolation(
+    'Ten deliveries behind 200 hanging ones',
+    '/hang',
+    { count: 200, endpoints: 1 },
+    250,
+  ),
+  'isolation/endpoints': isolation(
+    'Ten deliveries behind 2,000 hanging endpoints',
+    '/hang',
+    { count: 2_000, endpoints: 2_000 },
+    1_000,
+  ),
+  'isolation/backlog': isolation(
+    "Ten deliveries behind another tenant's backlog of 100,000",
+    '/other',
+    { count: 100_000, endpoints: 1, batch: 100_000, bytes: 200 },
+    1_000,
+  ),
+  'wide/send-200B': compared('Send 200 B bodies', { count: 4_000, bytes: 200 }),
+  'wide/send-100kB': compared('Send 100 kB bodies', { count: 500, bytes: 100_000 }),
+  'wide/send-in-transaction': compared('Emit in a transaction', { count: 4_000, inTransaction: true }),
+  'wide/send-mariadb': compared('Send on MariaDB', { count: 3_000 }, (rig) => rig.database('mariadb')),
+  'wide/send-latency': compared('Send with 2 ms more to the database', { count: 2_000 }, slowDatabase),
+  'wide/emit-many': alone('emitMany of 1,000', { count: 20_000, endpoints: 10, batch: 1_000, callers: 2 }),
+  'wide/send-ordered': alone('Send in order, 1,000 keys', { count: 5_000, endpoints: 10, keys: 1_000 }),
+  'wide/send-ordered-one-key': alone('Send in order, one key', { count: 500, endpoints: 1, keys: 1 }),
+  'wide/fan-out': fanOut,
+  'wide/queue-redis': apart('redis', 'Redis'),
+  'wide/queue-postgres': apart('postgres', 'PostgreSQL'),
+};
