@@ -16,6 +16,7 @@ import type { Sender } from './sending/sender.js';
 const EVERY_MS = 5_000;
 const PRUNE_EVERY_MS = 60_000;
 const DUTY_MS = 10_000;
+const STOP_TIMEOUT_MS = 500;
 
 /** The slow background jobs: saving chart counts, reviving ignored events, and retention. */
 export class Housekeeping {
@@ -45,7 +46,12 @@ export class Housekeeping {
   }
 
   async stop(): Promise<void> {
-    await settlesWithin(Promise.all([this.saving.stop(), this.reviving.stop(), this.pruning.stop(), this.save()]), 500);
+    await settlesWithin(Promise.all([this.saving.stop(), this.reviving.stop(), this.pruning.stop()]), STOP_TIMEOUT_MS);
+  }
+
+  /** Saves what was counted while the app shut down. */
+  async close(): Promise<void> {
+    await settlesWithin(this.save(), STOP_TIMEOUT_MS);
   }
 
   private poller(trouble: string, task: () => Promise<number>): Poller {

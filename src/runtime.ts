@@ -24,9 +24,11 @@ export interface NestParts {
 
 /** Builds the module's parts, and starts and stops them in order. */
 export class Runtime {
-  readonly edge: HttpEdge;
   readonly runner: JobRunner;
   readonly worker: InboxWorker;
+  readonly revival: Revival;
+  started = false;
+  private readonly edge: HttpEdge;
   private readonly registry: HandlerRegistry;
   private readonly housekeeping: Housekeeping;
   private stopped: Promise<void> | undefined;
@@ -44,21 +46,22 @@ export class Runtime {
     this.worker = new InboxWorker(db, settings, this.runner, monitor);
     const receiver = new Receiver(new Inbox(db, this.registry, this.runner, this.worker, monitor), monitor);
     this.edge = new HttpEdge(settings, this.registry, receiver, nest.discovery, nest.adapterHost);
-    this.housekeeping = new Housekeeping(db, settings, monitor, new Revival(db, this.registry), this.worker, sender);
+    this.revival = new Revival(db, this.registry);
+    this.housekeeping = new Housekeeping(db, settings, monitor, this.revival, this.worker, sender);
   }
 
   /** When this resolves the tables are ready, so other providers may use the services while they start. */
   static async open(settings: Settings, app: DataSource, nest: NestParts): Promise<Runtime> {
     const { schema, migrate = true, transactions } = settings.options;
     const db = await Database.open(app, { schema, entities: eventEntities });
+    const monitor = new WebhookMonitor(db);
     try {
-      const monitor = new WebhookMonitor(db);
       // An app that only receives never loads the HTTP client.
       const sender =
         settings.outbound &&
         new (await import('./sending/sender.js')).Sender(db, settings.outbound, transactions, monitor);
       await (migrate ? db.migrate() : db.assertMigrated());
-      await registerSources(db, [...settings.sources.values()]);
+      await registerSources(db, [...settings.sources.values()], settings.worker);
       return new Runtime(settings, db, monitor, sender, nest);
     } catch (error) {
       await db.close();
@@ -66,13 +69,21 @@ export class Runtime {
     }
   }
 
-  async initialise(): Promise<void> {
-    this.registry.all();
-    this.edge.afterRoutes();
-    await this.sender?.openQueue(this.nest.loader);
+  prepareRoutes(): Promise<void> {
+    return this.closingOnFailure(() => this.edge.beforeRoutes());
+  }
+
+  initialise(): Promise<void> {
+    return this.closingOnFailure(async () => {
+      this.registry.all();
+      this.edge.afterRoutes();
+      await this.sender?.openQueue(this.nest.loader);
+    });
   }
 
   start(): void {
+    this.started = true;
+    this.monitor.metrics.start();
     this.housekeeping.start();
     if (!this.settings.worker) return;
     this.worker.start();
@@ -85,14 +96,25 @@ export class Runtime {
     return (this.stopped ??= Promise.all([
       this.worker.stop(shutdownTimeoutMs),
       this.sender?.stop(shutdownTimeoutMs),
-    ]).then(() => this.housekeeping.stop()));
+      this.housekeeping.stop(),
+    ]).then(() => undefined));
   }
 
   close(): Promise<void> {
     return (this.closed ??= this.stop().then(async () => {
       this.runner.close();
       this.monitor.metrics.close();
-      await Promise.all([this.sender?.close(), this.db.close()]);
+      await Promise.all([this.sender?.close(), this.housekeeping.close().then(() => this.db.close())]);
     }));
+  }
+
+  /** Nest runs no shutdown hooks after a failed start, and may not even give the caller an app to close. */
+  private async closingOnFailure(step: () => unknown): Promise<void> {
+    try {
+      await step();
+    } catch (error) {
+      await this.close();
+      throw error;
+    }
   }
 }

@@ -51,8 +51,8 @@ class WebhooksCoreModule implements NestModule, OnModuleInit, OnApplicationShutd
   constructor(@Inject(RUNTIME) private readonly runtime: Runtime) {}
 
   /** Nest calls this when the HTTP adapter exists and no route does yet. */
-  configure(): void {
-    this.runtime.edge.beforeRoutes();
+  configure(): Promise<void> {
+    return this.runtime.prepareRoutes();
   }
 
   onModuleInit(): Promise<void> {
@@ -72,13 +72,8 @@ export class WebhooksModule implements OnApplicationBootstrap, OnModuleDestroy {
     @Inject(RUNTIME) private readonly runtime: Runtime,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
-    const own = [...modules.values()].filter(({ metatype }) => metatype === WebhooksModule);
-    if (own.length > 1)
-      throw new WebhookConfigError(
-        'WebhooksModule.forRoot() is imported more than once. Import it in the root module only.',
-      );
     // Nest orders hooks by distance from the root. Nearer than the root, the workers start last and stop first.
-    own[0]!.distance = -1;
+    ownModule(modules).distance = -1;
   }
 
   static forRoot(options: WebhooksOptions = {}): DynamicModule {
@@ -106,12 +101,30 @@ export class WebhooksModule implements OnApplicationBootstrap, OnModuleDestroy {
   }
 }
 
+function ownModule(modules: ModulesContainer): { distance: number } {
+  const [own, another] = [...modules.values()].filter(({ metatype }) => metatype === WebhooksModule);
+  if (another) {
+    throw new WebhookConfigError(
+      'WebhooksModule is imported more than once. Import WebhooksModule.forRoot() in the root module only: its services can be injected anywhere.',
+    );
+  }
+  return own!;
+}
+
 function runtimeProvider(name = 'default'): Provider {
   // The tokens of @nestjs/typeorm, which the module does not otherwise need.
   const token = name === 'default' ? DataSource : `${name}DataSource`;
   return {
     provide: RUNTIME,
-    inject: [OPTIONS, { token, optional: true }, DiscoveryService, ModuleRef, HttpAdapterHost, LazyModuleLoader],
+    inject: [
+      OPTIONS,
+      { token, optional: true },
+      DiscoveryService,
+      ModuleRef,
+      HttpAdapterHost,
+      LazyModuleLoader,
+      ModulesContainer,
+    ],
     useFactory: (
       options: WebhooksOptions,
       app: DataSource | undefined,
@@ -119,7 +132,10 @@ function runtimeProvider(name = 'default'): Provider {
       moduleRef: ModuleRef,
       adapterHost: HttpAdapterHost,
       loader: LazyModuleLoader,
+      modules: ModulesContainer,
     ) => {
+      // Checked before anything is opened.
+      ownModule(modules);
       const settings = new Settings(options);
       if ((options.dataSource ?? name) !== name)
         throw new WebhookConfigError(

@@ -40,7 +40,8 @@ export class Database {
     const { replication } = app.options as { replication?: { master: object } };
     const own = new DataSource({
       ...app.options,
-      ...replication?.master,
+      // TypeORM ignores a top-level URL under replication, and it must not win over the primary's host here.
+      ...(replication && { url: undefined, ...replication.master }),
       replication: undefined,
       entities: entities?.(dialect) ?? [],
       subscribers: [],
@@ -69,9 +70,13 @@ export class Database {
   async assertMigrated(): Promise<void> {
     const found = await this.session(storedFormat);
     if (found >= FORMAT_VERSION) return;
+    const { schema } = this.dialect;
+    const [flag, migrations] = schema
+      ? [` --schema ${schema}`, `webhookMigrationsFor({ schema: '${schema}' })`]
+      : ['', 'webhookMigrations'];
     throw new WebhookConfigError(
       `The webhook tables ${found === 0 ? 'do not exist' : `have format ${found}, not ${FORMAT_VERSION}`}, and migrate is false. ` +
-        "Run `hookline migrate`, or add webhookMigrations to the app's migrations and run them.",
+        `Run \`hookline migrate${flag}\`, or add ${migrations} to the app's migrations and run them.`,
     );
   }
 

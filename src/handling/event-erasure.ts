@@ -22,10 +22,14 @@ export function purgeEvents(db: Database, seqs: readonly number[]): Promise<numb
     const rows = await session.rows<{ request_id: string }>(
       sql`SELECT request_id FROM ${tables.events} WHERE ${which} AND purged = 0`,
     );
-    // The other events of a batch keep their own payloads, and lose the bytes they shared.
-    await session.run(
-      sql`UPDATE ${tables.requests} SET body = NULL, headers = '{}' WHERE ${dialect.isIn('id', distinct(rows.map((row) => row.request_id)))}`,
-    );
+    const requests = distinct(rows.map((row) => row.request_id));
+    const stillUsed = sql`
+      SELECT request_id FROM ${tables.events}
+      WHERE batched = 1 AND ${dialect.isIn('request_id', requests)} AND purged = 0 AND NOT (${which})`;
+    // The other events of a batch keep their own payloads and the route's parameters, and lose the bytes they shared.
+    await session.run(sql`
+      UPDATE ${tables.requests} SET body = NULL, headers = '{}', params = CASE WHEN id IN (${stillUsed}) THEN params ELSE '{}' END
+      WHERE ${dialect.isIn('id', requests)}`);
     return erase(session, tables.events, which, withoutMessages, { payload: raw('NULL'), reply: raw('NULL') });
   });
 }

@@ -122,8 +122,8 @@ export async function requeueEvents(
   return rows.length;
 }
 
-/** Makes the sources known to every instance, for listing, pausing and retention. */
-export function registerSources(db: Database, sources: readonly Source[]): Promise<void> {
+/** Makes the sources known to every instance. Only a worker changes a retention: a script's default must not cut it. */
+export function registerSources(db: Database, sources: readonly Source[], isWorker: boolean): Promise<void> {
   const { dialect, tables } = db;
   return db.retrying((session) =>
     dialect.insert<Source>(
@@ -133,7 +133,7 @@ export function registerSources(db: Database, sources: readonly Source[]): Promi
         items: sources,
         columns: { name: ['text', (source) => source.name], retention_ms: ['integer', (source) => source.retentionMs] },
       },
-      { key: 'name', set: { retention_ms: dialect.proposed('retention_ms') } },
+      { key: 'name', set: isWorker ? { retention_ms: dialect.proposed('retention_ms') } : undefined },
     ),
   );
 }

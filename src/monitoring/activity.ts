@@ -1,6 +1,6 @@
 import type { Database } from '../database/database.js';
 import { sql } from '../database/sql.js';
-import { readBacklogAges } from './stats.js';
+import { readBacklog } from './stats.js';
 
 const MINUTE_MS = 60_000;
 const KEPT_MS = 31 * 24 * 60 * MINUTE_MS;
@@ -19,21 +19,27 @@ export class Activity {
 
   constructor(private readonly db: Database) {}
 
-  count(metric: string): void {
-    this.counts.set(metric, (this.counts.get(metric) ?? 0) + 1);
+  count(metric: string, times = 1): void {
+    this.counts.set(metric, (this.counts.get(metric) ?? 0) + times);
   }
 
   async save(): Promise<void> {
     const { counts } = this;
     this.counts = new Map();
-    await this.write([...counts], 'add');
+    try {
+      await this.write([...counts], 'add');
+    } catch (error) {
+      // The refusals during an outage are what its chart should show.
+      for (const [metric, times] of counts) this.count(metric, times);
+      throw error;
+    }
   }
 
   async sampleBacklog(): Promise<void> {
-    const ages = await readBacklogAges(this.db);
+    const backlog = await readBacklog(this.db);
     const samples = (['events', 'deliveries'] as const).map((side): [string, number] => [
       BACKLOG_METRICS[side],
-      ages[side],
+      backlog[side].oldestDueMs,
     ]);
     await this.write(
       samples.filter(([, ageMs]) => ageMs > 0),

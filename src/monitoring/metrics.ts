@@ -6,8 +6,9 @@ import {
   type Counter,
   type Histogram,
 } from '@opentelemetry/api';
+import type { Database } from '../database/database.js';
 import type { MonitorEventName } from './monitor-events.js';
-import type { WebhookStats } from './stats.js';
+import { readBacklog } from './stats.js';
 import { INSTRUMENTATION } from './tracing.js';
 
 interface Measured {
@@ -36,7 +37,7 @@ export class Metrics {
   private readonly backlogAge = this.meter.createObservableGauge('webhook.backlog.age', { unit: 'ms' });
 
   private readonly observe: BatchObservableCallback = async (result) => {
-    const { events, deliveries } = await this.stats();
+    const { events, deliveries } = await readBacklog(this.db);
     for (const [direction, counts] of [
       ['in', events],
       ['out', deliveries],
@@ -46,7 +47,9 @@ export class Metrics {
     }
   };
 
-  constructor(private readonly stats: () => Promise<WebhookStats>) {
+  constructor(private readonly db: Database) {}
+
+  start(): void {
     this.meter.addBatchObservableCallback(this.observe, [this.backlog, this.backlogAge]);
   }
 

@@ -1,8 +1,11 @@
 import type { Database } from '../database/database.js';
+import type { Session } from '../database/session.js';
 import { join, raw, sql, type Sql } from '../database/sql.js';
 
 /** Counting stops here, so that `stats()` stays quick on any table. */
 export const COUNT_LIMIT = 50_000;
+/** A sweep has taken a lane again by this long after its pause. */
+const RESUME_MARGIN_MS = 5_000;
 
 export interface WebhookStats {
   events: { pending: number; processed: number; ignored: number; failed: number; oldestDueMs: number };
@@ -19,46 +22,73 @@ export interface WebhookStats {
   countLimit: number;
 }
 
-export async function readStats(db: Database): Promise<WebhookStats> {
-  const { tables, dialect } = db;
-  const sources = (await db.rows<{ name: string }>(sql`SELECT name FROM ${tables.sources}`)).map(
-    (source) => source.name,
-  );
+type Backlog = Record<'events' | 'deliveries', { pending: number; oldestDueMs: number }>;
 
-  async function count<Status extends string>(
-    table: Sql,
-    statuses: readonly Status[],
-    among = raw('1 = 1'),
-  ): Promise<Record<Status, number>> {
-    const counts = statuses.map(
-      (status) => sql`(
-        SELECT COUNT(*) FROM (SELECT 1 AS one FROM ${table} WHERE ${among} AND status = ${status} ${dialect.limit(COUNT_LIMIT)}) counted
-      ) AS ${raw(status)}_count`,
-    );
-    const [row] = await db.rows<Record<string, number>>(sql`SELECT ${join(counts)}`);
-    return Object.fromEntries(statuses.map((status) => [status, row![`${status}_count`]!])) as Record<Status, number>;
-  }
+/** On one connection, so that health checks leave the pool to webhooks. */
+export function readStats(db: Database): Promise<WebhookStats> {
+  return db.session(async (session) => {
+    const { tables } = db;
+    const { events, deliveries } = await backlogOn(session);
+    return {
+      events: { ...events, ...(await countEvents(session, ['processed', 'ignored', 'failed'])) },
+      deliveries: {
+        ...deliveries,
+        ...(await count(session, tables.deliveries, ['succeeded', 'failed', 'cancelled', 'held'])),
+      },
+      endpoints: await count(session, tables.endpoints, ['active', 'disabled']),
+      countLimit: COUNT_LIMIT,
+    };
+  });
+}
 
-  const [events, deliveries, endpoints, ages] = await Promise.all([
-    count(tables.events, ['pending', 'processed', 'ignored', 'failed'], dialect.isIn('source', sources)),
-    count(tables.deliveries, ['pending', 'succeeded', 'failed', 'cancelled', 'held']),
-    count(tables.endpoints, ['active', 'disabled']),
-    readBacklogAges(db),
-  ]);
+/** How much is pending, and how long the oldest of it has been due. */
+export function readBacklog(db: Database): Promise<Backlog> {
+  return db.session(backlogOn);
+}
+
+async function backlogOn(session: Session): Promise<Backlog> {
+  const { dialect } = session;
+  const { tables, now } = dialect;
+  // One customer's broken endpoint is no backlog of the app's, as long as a worker keeps trying it.
+  const isFailing = sql`SELECT 1 FROM ${tables.lanes} l WHERE l.id = earliest.lane AND l.failure_count > 0
+    AND (l.lease_ends_at > ${now} OR l.resume_at > ${dialect.fromNow(-RESUME_MARGIN_MS)})`;
+  const [ages] = await session.rows<{ events_ms: number | null; deliveries_ms: number | null }>(sql`
+    SELECT
+      ${now} - (SELECT MIN(due_at) FROM ${dialect.earliestPer(tables.events, 'source')} earliest) AS events_ms,
+      ${now} - (
+        SELECT MIN(due_at) FROM ${dialect.earliestPer(tables.deliveries, 'lane')} earliest WHERE NOT EXISTS (${isFailing})
+      ) AS deliveries_ms`);
   return {
-    events: { ...events, oldestDueMs: ages.events },
-    deliveries: { ...deliveries, oldestDueMs: ages.deliveries },
-    endpoints,
-    countLimit: COUNT_LIMIT,
+    events: { ...(await countEvents(session, ['pending'])), oldestDueMs: Math.max(0, ages!.events_ms ?? 0) },
+    deliveries: {
+      ...(await count(session, tables.deliveries, ['pending'])),
+      oldestDueMs: Math.max(0, ages!.deliveries_ms ?? 0),
+    },
   };
 }
 
-/** How long the oldest work has been due, or 0. Retries that are not due yet do not count. */
-export async function readBacklogAges(db: Database): Promise<{ events: number; deliveries: number }> {
-  const { tables, dialect } = db;
-  const [row] = await db.rows<{ events_ms: number | null; deliveries_ms: number | null }>(sql`
-    SELECT
-      ${dialect.now} - (SELECT MIN(due_at) FROM ${dialect.earliestPer(tables.events, 'source')} earliest) AS events_ms,
-      ${dialect.now} - (SELECT due_at FROM ${tables.deliveries} WHERE due_at IS NOT NULL ORDER BY due_at ${dialect.limit(1)}) AS deliveries_ms`);
-  return { events: Math.max(0, row?.events_ms ?? 0), deliveries: Math.max(0, row?.deliveries_ms ?? 0) };
+/** The index on an event's status begins with its source. */
+async function countEvents<Status extends string>(
+  session: Session,
+  statuses: readonly Status[],
+): Promise<Record<Status, number>> {
+  const { dialect } = session;
+  const sources = await session.rows<{ name: string }>(sql`SELECT name FROM ${dialect.tables.sources}`);
+  const names = sources.map(({ name }) => name);
+  return count(session, dialect.tables.events, statuses, dialect.isIn('source', names));
+}
+
+async function count<Status extends string>(
+  session: Session,
+  table: Sql,
+  statuses: readonly Status[],
+  among = raw('1 = 1'),
+): Promise<Record<Status, number>> {
+  const counts = statuses.map(
+    (status) => sql`(
+      SELECT COUNT(*) FROM (SELECT 1 AS one FROM ${table} WHERE ${among} AND status = ${status} ${session.dialect.limit(COUNT_LIMIT)}) counted
+    ) AS ${raw(status)}_count`,
+  );
+  const [row] = await session.rows<Record<string, number>>(sql`SELECT ${join(counts)}`);
+  return Object.fromEntries(statuses.map((status) => [status, row![`${status}_count`]!])) as Record<Status, number>;
 }

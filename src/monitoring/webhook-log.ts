@@ -69,7 +69,12 @@ export class WebhookLog {
     }
     // A logger that only joins strings still gets one readable line.
     Object.defineProperty(entry, 'toString', { value: () => JSON.stringify(entry) });
-    this.logger[level](entry);
+    try {
+      this.logger[level](entry);
+    } catch {
+      // A logger that takes only strings. If that fails too, a worker must still go on.
+      void Promise.allSettled([Promise.resolve().then(() => this.logger[level](JSON.stringify(entry)))]);
+    }
   }
 }
 

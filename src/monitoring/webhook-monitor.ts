@@ -1,4 +1,5 @@
 import { detached } from '../common/detached.js';
+import { WebhookInputError } from '../common/errors.js';
 import type { Database } from '../database/database.js';
 import { Activity } from './activity.js';
 import { Metrics } from './metrics.js';
@@ -16,12 +17,26 @@ export class WebhookMonitor {
   readonly activity: Activity;
   /** @internal */
   readonly metrics: Metrics;
-  private readonly listeners = new Map<MonitorEventName, readonly Listener[]>();
+  private readonly listeners: Record<MonitorEventName, readonly Listener[]> = {
+    'event.received': [],
+    'event.rejected': [],
+    'event.processed': [],
+    'event.ignored': [],
+    'event.retrying': [],
+    'event.failed': [],
+    'delivery.succeeded': [],
+    'delivery.retrying': [],
+    'delivery.failed': [],
+    'endpoint.failing': [],
+    'endpoint.recovered': [],
+    'endpoint.disabled': [],
+    'admin.action': [],
+  };
 
   /** @internal */
   constructor(private readonly db: Database) {
     this.activity = new Activity(db);
-    this.metrics = new Metrics(() => this.stats());
+    this.metrics = new Metrics(db);
   }
 
   /** Counts by status across all instances, and the age of the oldest due work. */
@@ -31,12 +46,13 @@ export class WebhookMonitor {
 
   /** Gives a function that removes the listener. A listener that throws is logged, and harms nothing. */
   on<Name extends MonitorEventName>(name: Name, listener: (notice: WebhookMonitorEvents[Name]) => unknown): () => void {
-    this.listeners.set(name, [...(this.listeners.get(name) ?? []), listener]);
-    return () =>
-      void this.listeners.set(
-        name,
-        this.listeners.get(name)!.filter((other) => other !== listener),
-      );
+    const { listeners } = this;
+    if (!Object.hasOwn(listeners, name) || typeof listener !== 'function')
+      throw new WebhookInputError(`on() takes one of ${Object.keys(listeners).join(', ')}, and a function.`);
+    // A function of its own, so that removing it leaves another use of the same listener alone.
+    const added: Listener = (notice) => listener(notice);
+    listeners[name] = [...listeners[name], added];
+    return () => void (listeners[name] = listeners[name].filter((other) => other !== added));
   }
 
   /** @internal */
@@ -45,7 +61,7 @@ export class WebhookMonitor {
     this.activity.count(metric);
     this.metrics.record(metric, notice as object);
     this.log.notice(name, notice);
-    for (const listener of this.listeners.get(name) ?? []) {
+    for (const listener of this.listeners[name]) {
       detached(async () => listener(notice as never)).catch((error: unknown) =>
         this.log.trouble(`A listener for ${name} threw`, error),
       );

@@ -19,7 +19,11 @@ export async function drainWebhooks(
   app: Pick<INestApplicationContext, 'get'>,
   { includeScheduled = false, timeout = '30s' }: DrainOptions = {},
 ): Promise<void> {
-  const { db, settings, runner, worker, sender } = app.get<Runtime>(RUNTIME, { strict: false });
+  const runtime = app.get<Runtime>(RUNTIME, { strict: false });
+  const { db, settings, runner, worker, sender } = runtime;
+  if (!runtime.started)
+    throw new Error('The app has not started, so no worker runs. Await app.init() or app.listen() first.');
+  if (settings.worker) await runtime.revival.run();
   const sources = [...settings.sources.keys()];
   let open = { events: 0, deliveries: 0 };
 
@@ -33,7 +37,7 @@ export async function drainWebhooks(
   };
   if (await comesTrue(drained, toMs(timeout), 10)) return;
   const hint = settings.worker
-    ? 'Has app.init() been awaited, and does every handler end?'
+    ? 'Does every handler end, and every endpoint answer?'
     : 'This app has worker: false, so another one must run them.';
   throw new Error(
     `After ${timeout}, ${open.events} events and ${open.deliveries} deliveries are still due or running. ${hint}`,
@@ -46,7 +50,9 @@ async function bringForward(db: Database): Promise<void> {
     sql`UPDATE ${tables.events} SET due_at = ${dialect.now} WHERE due_at > ${dialect.now} AND lease IS NULL`,
   );
   await db.run(sql`UPDATE ${tables.deliveries} SET due_at = ${dialect.now} WHERE due_at > ${dialect.now}`);
-  await db.run(sql`UPDATE ${tables.lanes} SET resume_at = 0 WHERE resume_at > ${dialect.now} AND failure_count > 0`);
+  await db.run(
+    sql`UPDATE ${tables.lanes} SET resume_at = 0, reset_count = reset_count + 1 WHERE resume_at > ${dialect.now} AND failure_count > 0`,
+  );
 }
 
 /** One statement, so that an event whose handler has just emitted cannot slip between two counts. */

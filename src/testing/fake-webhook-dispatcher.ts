@@ -8,12 +8,12 @@ import type {
   OutgoingEvent,
 } from '../sending/emitting/emit-types.js';
 import { newMessage } from '../sending/emitting/message.js';
-import { WebhookDispatcher } from '../sending/emitting/webhook-dispatcher.js';
+import { checkEmitMany, checkTarget, WebhookDispatcher } from '../sending/emitting/webhook-dispatcher.js';
 
 /** `data` is what an endpoint would get: it has been through JSON. */
 export type EmittedEvent<Events = AnyEvents> = OutgoingEvent<Events> & { id: string };
 
-/** Records events instead of sending them. It refuses the same events as the real one, and needs no database. */
+/** Records events instead of sending them. It needs no database, and checks events as the real one does, except for URLs. */
 export class FakeWebhookDispatcher<Events extends EventCatalogue = AnyEvents> extends WebhookDispatcher<Events> {
   /** Oldest first. Views from `forTenant` add to the same list. */
   readonly emitted: EmittedEvent<Events>[] = [];
@@ -33,7 +33,9 @@ export class FakeWebhookDispatcher<Events extends EventCatalogue = AnyEvents> ex
     events: readonly OutgoingEvent<Events>[],
     options: EmitManyOptions = {},
   ): Promise<EmitResult[]> {
+    checkEmitMany(events, options);
     const checked = events.map((event): EmittedEvent<Events> => {
+      if ('to' in event) checkTarget(event.to);
       const { id, tenant, body } = newMessage(
         event,
         tenantOf(event, tenantOf(options, this.tenant)),
@@ -47,7 +49,8 @@ export class FakeWebhookDispatcher<Events extends EventCatalogue = AnyEvents> ex
         idempotencyKey &&
         this.emitted.find((other) => other.idempotencyKey === idempotencyKey && other.tenant === tenant);
       if (!earlier) this.emitted.push(event);
-      return { id: (earlier || event).id, deliveries: event.to ? 1 : 0 };
+      const { id, to } = earlier || event;
+      return { id, deliveries: to ? 1 : 0 };
     });
   }
 

@@ -1,7 +1,8 @@
 import type { DataSource, QueryRunner } from 'typeorm';
+import { distinct } from '../../common/collections.js';
 import type { Session } from '../session.js';
 import { join, raw, sql, type Sql, type SqlValue } from '../sql.js';
-import { WebhookStorageError, type StorageFailure } from '../storage-error.js';
+import { failureOf, WebhookStorageError, type StorageFailure } from '../storage-error.js';
 import {
   assign,
   columnDefinitions,
@@ -9,6 +10,7 @@ import {
   OWN_POOL_SIZE,
   type ColumnType,
   type Conflict,
+  type LinkedInsert,
   type TableDefinition,
   type UpdateEach,
 } from './dialect.js';
@@ -25,6 +27,7 @@ const TYPES: Record<ColumnType, string> = {
 };
 
 const MIGRATION_LOCK_SECONDS = 600;
+const WARY_MS = 2_000;
 
 /** MySQL and MariaDB. */
 export class MysqlDialect extends StepwiseDialect {
@@ -32,6 +35,7 @@ export class MysqlDialect extends StepwiseDialect {
   readonly now = raw("(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)");
   readonly begin = 'START TRANSACTION';
   private readonly prepared = new WeakSet<object>();
+  private waryUntil = 0;
 
   ownOptions(app: DataSource): Record<string, unknown> {
     return {
@@ -67,7 +71,8 @@ export class MysqlDialect extends StepwiseDialect {
   }
 
   classify({ code }: { code?: unknown }): StorageFailure {
-    if (code === 'ER_LOCK_DEADLOCK' || code === 'ER_LOCK_WAIT_TIMEOUT') return 'contention';
+    if (code === 'ER_LOCK_DEADLOCK' || code === 'ER_LOCK_WAIT_TIMEOUT' || code === 'ER_LOCK_NOWAIT')
+      return 'contention';
     return typeof code === 'string' && /^ER_(DUP_|DATA_|TRUNCATED_|SIGNAL_|NET_PACKET_)/.test(code)
       ? 'refused'
       : 'unavailable';
@@ -104,6 +109,27 @@ export class MysqlDialect extends StepwiseDialect {
 
   forUpdate(skipLocked?: boolean): Sql {
     return raw(skipLocked ? 'FOR UPDATE SKIP LOCKED' : 'FOR UPDATE');
+  }
+
+  /**
+   * An insert waits at least a second for a key that an open transaction holds. After one such wait, keys are tried
+   * first, so that finding the blocked row of a batch and retrying it hold up neither its neighbours nor a connection.
+   */
+  override async insertLinked<Parent, Child, Row>(
+    session: Session,
+    insert: LinkedInsert<Parent, Child>,
+  ): Promise<Row[]> {
+    const { parents, unique } = insert;
+    try {
+      if (performance.now() < this.waryUntil && !session.runner.isTransactionActive) {
+        const taken = this.isIn(unique, distinct(parents.items.map(parents.columns[unique]![1])) as string[]);
+        await session.rows(sql`SELECT 1 FROM ${parents.table} WHERE ${taken} FOR UPDATE NOWAIT`);
+      }
+      return await super.insertLinked<Parent, Child, Row>(session, insert);
+    } catch (error) {
+      if (failureOf(error) === 'contention') this.waryUntil = performance.now() + WARY_MS;
+      throw error;
+    }
   }
 
   override proposed(column: string): Sql {

@@ -98,7 +98,8 @@ export class PostgresDialect extends Dialect {
 
   withMigrationLock(session: Session, work: () => Promise<void>): Promise<void> {
     return session.atomically(async () => {
-      await session.run(raw('SET LOCAL lock_timeout = 0'));
+      // In the app's own migration run, its setting must still hold for the migrations that follow.
+      if (!session.runner.isTransactionActive) await session.run(raw('SET LOCAL lock_timeout = 0'));
       await session.run(sql`SELECT pg_advisory_xact_lock(${MIGRATION_LOCK})`);
       await work();
     });

@@ -53,15 +53,7 @@ export class WebhookDispatcher<Events extends EventCatalogue = AnyEvents> {
 
   /** Stores all of the events or none, in the order given. */
   async emitMany(events: readonly OutgoingEvent<Events>[], options: EmitManyOptions = {}): Promise<EmitResult[]> {
-    if (!isListOf(events, isRecord, MOST_EVENTS))
-      throw new WebhookInputError('events must be a list of at most 100,000 objects, each with type and data.');
-    for (const name in options) {
-      // A misspelt tenant would send the events to other endpoints.
-      if (name !== 'tenant' && name !== 'manager')
-        throw new WebhookInputError(
-          `${name} is not an option of emitMany, which takes tenant and manager. Put other options on each event.`,
-        );
-    }
+    checkEmitMany(events, options);
     const sender = required(this.configured);
     const tenant = tenantOf(options, this.tenant);
     const messages = events.map((event) => {
@@ -88,9 +80,27 @@ export class WebhookDispatcher<Events extends EventCatalogue = AnyEvents> {
   }
 }
 
+/** @internal */
+export function checkEmitMany(events: unknown, options: object): void {
+  if (!isListOf(events, isRecord, MOST_EVENTS))
+    throw new WebhookInputError('events must be a list of at most 100,000 objects, each with type and data.');
+  for (const name in options) {
+    // A misspelt tenant would send the events to other endpoints.
+    if (name !== 'tenant' && name !== 'manager')
+      throw new WebhookInputError(
+        `${name} is not an option of emitMany, which takes tenant and manager. Put other options on each event.`,
+      );
+  }
+}
+
+/** @internal */
+export function checkTarget(to: OneOffTarget | undefined): void {
+  assertValid(TargetRules, to, 'to', WebhookInputError);
+}
+
 /** One-off callbacks share a lane for each tenant and origin. */
 function address(message: Message, to: OneOffTarget | undefined, { policy, box }: Sender): void {
-  assertValid(TargetRules, to, 'to', WebhookInputError);
+  checkTarget(to);
   const url = policy.checkUrl(to!.url);
   const target: OneOffTarget = { url: url.href, secret: to!.secret, headers: checkCustomHeaders(to!.headers ?? {}) };
   message.sealed = box.seal(target, message.id);
