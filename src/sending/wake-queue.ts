@@ -11,6 +11,13 @@ import { LANES_PER_STATEMENT } from './lanes/lane-store.js';
 const MOST_WAITING = 20_000;
 const CLOSE_TIMEOUT_MS = 500;
 
+/** The part of an ioredis client that is used here. Its types may not be installed. */
+interface RedisClient {
+  options: { maxRetriesPerRequest?: number | null };
+  duplicate(options: RedisClient['options']): RedisClient;
+  disconnect(): void;
+}
+
 /**
  * Carries "these lanes have work" between instances. A job holds lane ids and nothing else, is never delayed, and is
  * only a hint: the sweep finds whatever a lost one would have announced.
@@ -19,6 +26,7 @@ export class WakeQueue {
   private readonly waiting = new Set<string>();
   private adding = false;
   private worker: Worker | undefined;
+  private ownClient: RedisClient | undefined;
 
   private constructor(
     private readonly queue: Queue,
@@ -64,7 +72,8 @@ export class WakeQueue {
 
   /** The next job is fetched when `take` resolves, so a busy instance leaves jobs to the others. */
   listen(take: (lanes: string[]) => Promise<unknown>): void {
-    const { connection, prefix } = this.queue.opts;
+    const { prefix } = this.queue.opts;
+    const connection = this.workerConnection();
     this.worker = new Worker(this.queue.name, async (job: Job<string[]>) => void (await take(job.data)), {
       connection,
       prefix,
@@ -75,12 +84,22 @@ export class WakeQueue {
 
   async stopListening(): Promise<void> {
     if (this.worker) await settlesWithin(this.worker.close(true), CLOSE_TIMEOUT_MS);
+    this.ownClient?.disconnect();
   }
 
   async close(): Promise<void> {
     await comesTrue(() => !this.adding, CLOSE_TIMEOUT_MS);
     if (!(await settlesWithin(this.queue.close(), CLOSE_TIMEOUT_MS)))
       await settlesWithin(this.queue.disconnect(), CLOSE_TIMEOUT_MS);
+  }
+
+  /** BullMQ refuses to start a worker on an ioredis client that limits its retries, as one does by default. */
+  private workerConnection(): QueueOptions['connection'] {
+    const { connection } = this.queue.opts;
+    const client = connection as Partial<RedisClient>;
+    if (!client.duplicate || !client.options?.maxRetriesPerRequest) return connection;
+    this.ownClient = client.duplicate({ maxRetriesPerRequest: null });
+    return this.ownClient as QueueOptions['connection'];
   }
 
   private async addWaiting(): Promise<void> {

@@ -13,6 +13,7 @@ import {
 } from 'nestjs-hookline';
 import { Webhook } from 'standardwebhooks';
 import { DataSource } from 'typeorm';
+import type { Runtime } from '../../src/runtime.js';
 import { startApp, waitFor, type AppOptions } from '../support/app.js';
 import { createTestDatabase, databaseKind, type TestDatabase } from '../support/database.js';
 import { startPartner, type Partner, type Received, type Reply } from '../support/partner.js';
@@ -74,11 +75,12 @@ export class Rig {
     const app = await startApp({ database, imports, webhooks: { ...options, outbound: { ...defaults, ...outbound } } });
     this.closers.push(app.close);
     const services = {
-      dispatcher: app.get(WebhookDispatcher) as WebhookDispatcher,
+      dispatcher: app.get(WebhookDispatcher),
       endpoints: app.get(WebhookEndpoints),
       deliveries: app.get(WebhookDeliveries),
       monitor: app.get(WebhookMonitor),
       dataSource: app.get(DataSource),
+      sender: app.get<Runtime>(Symbol.for('hookline.runtime')).sender!,
     };
     const customer = (reply?: Reply, settings?: Partial<NewEndpoint>) =>
       addCustomer(services, this.partner, reply, { tenant: `tenant-${++this.tenants}`, ...settings });
@@ -106,6 +108,9 @@ export class Rig {
     await this.database.drop();
   }
 }
+
+/** The sweep finds every due delivery within a second, which would hide a queue that carries nothing. */
+export const withoutSweep = (instance: Instance) => instance.sender['sweep'].stop();
 
 interface Services {
   dispatcher: WebhookDispatcher;
@@ -145,11 +150,11 @@ async function addCustomer(
         return deliveries;
       }),
     /** Waits until its oldest delivery has that many attempts stored. */
-    attempted: (count: number) =>
+    attempted: (count: number, via = home) =>
       waitFor(async () => {
-        const [first] = await list();
+        const [first] = await list(via);
         expect(first?.attemptCount).toBe(count);
-        return (await home.deliveries.get(first!.id))!;
+        return (await via.deliveries.get(first!.id))!;
       }),
   });
 }

@@ -7,7 +7,7 @@ import {
   WebhookNotFoundError,
   WebhookStateError,
   type DeliveryProfile,
-  type WebhookDispatcher,
+  WebhookDispatcher,
 } from 'nestjs-hookline';
 import type { EntityManager } from 'typeorm';
 import { waitFor } from '../support/app.js';
@@ -362,6 +362,7 @@ describe('emit', () => {
     const before = await bodies();
     expect(await acme.emit()).toMatchObject({ deliveries: 300 });
     expect(await bodies()).toBe(before + 1);
+    await acme.received(300);
     await waitFor(async () =>
       expect((await a.deliveries.list({ tenant: acme.tenant, status: 'succeeded', limit: 500 })).items).toHaveLength(
         300,
@@ -419,7 +420,7 @@ describe('emit', () => {
       'invoice.paid': { total: number };
       'user.left': null;
     }
-    const typed = (a.dispatcher as unknown as WebhookDispatcher<Events>).forTenant(tenant);
+    const typed = a.app.get<WebhookDispatcher<Events>>(WebhookDispatcher).forTenant(tenant);
     expect(await typed.emit('invoice.paid', { total: 1 })).toMatchObject({ deliveries: 1 });
     // The type check fails if one of these compiles.
     void (() => [

@@ -97,7 +97,7 @@ function redisConnection({ hostname, port, username, password, pathname }: URL):
   };
 }
 
-function postgresQueueConnection(connectionString?: string): ConnectionOptions {
+export function postgresQueueConnection(connectionString?: string): ConnectionOptions {
   const bullmq = createRequire(import.meta.url)('bullmq');
   // The default is process-wide, and a spec may also start a Redis of its own.
   bullmq.setDefaultBackendFactory((name: string, options: { connection: object }, ...rest: unknown[]) => {
