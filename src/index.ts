@@ -1,7 +1,7 @@
 export { WebhooksModule } from './webhooks.module.js';
 export type * from './options/options.js';
 export type * from './options/outbound-options.js';
-export type * from './options/webhook-event.js';
+export * from './options/webhook-event.js';
 export type { Duration } from './common/duration.js';
 export {
   PermanentWebhookError,

@@ -2,6 +2,7 @@ import type { EntityManager } from 'typeorm';
 import { detached } from '../common/detached.js';
 import { messageOf, PermanentWebhookError, WebhookConfigError } from '../common/errors.js';
 import { nextWaitMs } from '../common/retry-schedule.js';
+import { LEASE_MS } from '../database/lease.js';
 import { SpanKind, Traced } from '../monitoring/tracing.js';
 import type { WebhooksOptions } from '../options/options.js';
 import type { WebhookReply } from '../schemes/contract.js';
@@ -56,7 +57,7 @@ export class Attempt {
     if (this.interruption && !stored) return { job, status: 'pending', done, reply, interrupted: true };
     if (leavesSome && this.failures.length === 0) return { job, status: 'pending', done, reply };
     const attempt = this.record();
-    if (this.failures.length === 0) return { job, status: 'processed', attempt, reply, stored };
+    if (this.failures.length === 0 || stored) return { job, status: 'processed', attempt, reply, stored };
     const hopeless = inlineOnly || this.failures.every(({ cause }) => cause instanceof PermanentWebhookError);
     const waitMs = hopeless ? undefined : nextWaitMs(job.source.retryScheduleMs, job.tryCount + 1);
     return {
@@ -99,6 +100,7 @@ export class Attempt {
   /** `around` cannot turn a failure into a success, by swallowing it or by not waiting for it. */
   private async wrapped(run: HandlerRun, call: () => Promise<void>): Promise<void> {
     if (!this.around) return call();
+    run.begin();
     let called: Promise<void> | undefined;
     await this.around(run.event, () => {
       called ??= call();
@@ -123,7 +125,8 @@ export class Attempt {
     }
 
     let reply: WebhookReply | undefined;
-    await this.transactions.run(run, async (manager, session) => {
+    let safeUntil = 0;
+    await this.transactions.run(run, handler.inline, async (manager, session, rule) => {
       reply = await invoke(manager);
       const mark = {
         job: this.job,
@@ -131,8 +134,13 @@ export class Attempt {
         reply,
         attempt: closes ? this.record() : undefined,
       };
-      if (!(await markInTransaction(session, mark))) throw new Interruption('Another worker has taken the event over.');
+      const markedAt = performance.now();
+      if (!(await markInTransaction(session, mark, rule)))
+        throw new Interruption('Another worker has taken the event over.');
+      safeUntil = markedAt + LEASE_MS;
     });
+    // The mark has renewed the lease.
+    this.job.safeUntil = safeUntil;
     this.reply = reply;
     this.done = [];
     this.stored = closes;

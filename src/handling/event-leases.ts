@@ -2,6 +2,7 @@ import { distinct } from '../common/collections.js';
 import { fromJsonLines, toJsonLine } from '../common/json-lines.js';
 import { newId } from '../common/keys.js';
 import type { Database } from '../database/database.js';
+import type { SnapshotRule } from '../database/dialects/snapshot-rule.js';
 import { LEASE_MS } from '../database/lease.js';
 import { changingTurns, lineUp, WAITING } from '../database/ordering.js';
 import type { Session } from '../database/session.js';
@@ -163,6 +164,15 @@ export async function presumeCrash(db: Database, job: Job): Promise<boolean> {
   );
 }
 
+/** Keeps renewals and other workers off the event's row until the transaction ends. Says whether the lease still holds. */
+export async function lockInTransaction(session: Session, job: Job): Promise<boolean> {
+  const { dialect } = session;
+  const rows = await session.rows(
+    sql`SELECT seq FROM ${dialect.tables.events} WHERE ${heldBy(job)} ${dialect.forUpdate()}`,
+  );
+  return rows.length > 0;
+}
+
 /**
  * Written last in a handler's transaction: its progress, and given `attempt`, that the event is processed.
  * Says whether the lease still holds.
@@ -170,14 +180,17 @@ export async function presumeCrash(db: Database, job: Job): Promise<boolean> {
 export async function markInTransaction(
   session: Session,
   { job, done = [], reply, attempt }: Omit<Settlement, 'status'>,
+  { prefix = '' }: SnapshotRule,
 ): Promise<boolean> {
   const { tables, now } = session.dialect;
   const changes = attempt
     ? sql`status = 'processed', due_at = NULL, lease = NULL, finished_at = ${now}, crash_count = 0,
         attempt_count = attempt_count + 1, history = ${appended('history', toJsonLine(attempt))}`
-    : sql`done = ${appended('done', done.map(toJsonLine).join(''))}`;
+    : sql`done = ${appended('done', done.map(toJsonLine).join(''))}, due_at = ${session.dialect.fromNow(LEASE_MS)}`;
   const replied = reply ? sql`, reply = ${JSON.stringify(reply)}` : raw('');
-  return (await session.run(sql`UPDATE ${tables.events} SET ${changes} ${replied} WHERE ${heldBy(job)}`)) > 0;
+  return (
+    (await session.run(sql`${raw(prefix)}UPDATE ${tables.events} SET ${changes} ${replied} WHERE ${heldBy(job)}`)) > 0
+  );
 }
 
 /** Stores how jobs ended and frees their leases. Says for each whether its lease still held. */

@@ -89,10 +89,10 @@ export class HandlerRegistry {
       .sort((a, b) => Number(!!a.isNotMetatype) - Number(!!b.isNotMetatype));
     for (const wrapper of [...controllers, ...providers]) {
       const type = classOf(wrapper);
-      const ownToken = wrapper.token === type;
-      if (!type || wrapper.isAlias || seen.has(wrapper.instance ?? wrapper) || (ownToken && seen.has(type))) continue;
+      const byClass = !wrapper.isNotMetatype || wrapper.token === type;
+      if (!type || wrapper.isAlias || seen.has(wrapper.instance ?? wrapper) || (byClass && seen.has(type))) continue;
       seen.add(wrapper.instance ?? wrapper);
-      if (ownToken) seen.add(type);
+      if (byClass) seen.add(type);
       hosts.push({ wrapper, type, isController: controllers.includes(wrapper) });
     }
     return hosts;

@@ -1,4 +1,4 @@
-import type { WebhookEvent } from '../options/webhook-event.js';
+import { WebhookEvent } from '../options/webhook-event.js';
 import type { Job } from './job.js';
 
 /** The job was taken from this process, by a shutdown or by the loss of its lease. No attempt is counted. */
@@ -33,18 +33,24 @@ export class HandlerRun {
       this.giveUp = reject;
       work.then(resolve, reject);
       if (this.reason) reject(this.reason);
-    }).finally(() => clearTimeout(this.timer));
+    }).finally(() => this.stopClock());
   }
 
-  /** Call when the handler may begin: waiting for a connection does not count against its time. */
+  /** Call when the app's code may begin. It gets the whole of its time. */
   begin(): void {
     if (this.reason) throw this.reason;
     if (performance.now() > this.job.safeUntil) throw new Interruption('The lease ran out before the handler began.');
     const { handlerTimeoutMs } = this.job.source;
+    this.stopClock();
     this.timer = setTimeout(
       () => this.abort(new Error(`The handler timed out after ${handlerTimeoutMs} ms. See handlerTimeout.`)),
       handlerTimeoutMs,
     );
+  }
+
+  /** Waiting for a connection does not count against a handler's time. */
+  stopClock(): void {
+    clearTimeout(this.timer);
   }
 
   abort(reason: Error): void {
@@ -56,7 +62,7 @@ export class HandlerRun {
   }
 }
 
-class RunningEvent implements WebhookEvent {
+class RunningEvent extends WebhookEvent {
   readonly source: string;
   readonly id: string;
   readonly type: string;
@@ -72,6 +78,7 @@ class RunningEvent implements WebhookEvent {
   readonly #run: HandlerRun;
 
   constructor({ event, receivedAt, attemptCount, stale }: Job, run: HandlerRun) {
+    super();
     this.source = event.source;
     this.id = event.id;
     this.type = event.type;

@@ -1,17 +1,26 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { EntityManager, QueryRunner } from 'typeorm';
 import { WebhookConfigError } from '../common/errors.js';
 import { Semaphore } from '../common/semaphore.js';
 import type { Database } from '../database/database.js';
+import { readSnapshotRule, type SnapshotRule } from '../database/dialects/snapshot-rule.js';
 import type { Session } from '../database/session.js';
 import type { AmbientTransactions } from '../options/options.js';
-import type { HandlerRun } from './handler-run.js';
+import { lockInTransaction } from './event-leases.js';
+import { Interruption, type HandlerRun } from './handler-run.js';
 
-type Work = (manager: EntityManager, session: Session) => Promise<void>;
+type Work = (manager: EntityManager, session: Session, rule: SnapshotRule) => Promise<void>;
+
+const SERIALIZATION_FAILURE = '40001';
+const MOST_RERUNS = 8;
+const RERUN_WAIT_MS = 20;
 
 /** Runs handlers in transactions of the app's data source. */
 export class HandlerTransactions {
   /** Half of the app's pool, so that a handler that also uses an injected repository finds a connection. */
   private readonly slots: Semaphore;
+  /** Read in the first transaction. */
+  private rule: SnapshotRule | undefined;
 
   constructor(
     private readonly db: Database,
@@ -24,13 +33,23 @@ export class HandlerTransactions {
     return this.ambient !== undefined;
   }
 
-  /** Commits if `work` succeeds. Rolls back as soon as it fails or the run is cut short. */
-  async run(run: HandlerRun, work: Work): Promise<void> {
-    await this.slots.acquire();
+  /** Commits if `work` succeeds. Rolls back as soon as it fails or the run is cut short. `urgent` work goes first. */
+  async run(run: HandlerRun, urgent: boolean, work: Work): Promise<void> {
+    run.stopClock();
+    await this.slots.acquire(urgent);
     try {
-      if (run.reason) throw run.reason;
-      if (this.db.dialect.sharesConnection) await this.db.dialect.prepare(this.db.app.createQueryRunner());
-      await (this.ambient ? this.inAmbient(this.ambient, run, work) : this.inOwn(run, work));
+      for (let reruns = 0; ; reruns++) {
+        if (run.reason) throw run.reason;
+        if (this.db.dialect.sharesConnection) await this.db.dialect.prepare(this.db.app.createQueryRunner());
+        try {
+          return await (this.ambient ? this.inAmbient(this.ambient, run, work) : this.inOwn(run, work));
+        } catch (error) {
+          // At a strict isolation level the marks of neighbouring events collide, through no fault of their handlers.
+          const collided = this.rule?.lockFirst && (Object(error) as { code?: unknown }).code === SERIALIZATION_FAILURE;
+          if (!collided || reruns === MOST_RERUNS) throw error;
+          await sleep(Math.random() * RERUN_WAIT_MS * (reruns + 1));
+        }
+      }
     } finally {
       this.slots.release();
     }
@@ -41,14 +60,10 @@ export class HandlerTransactions {
     const runner = dialect.sharesConnection ? privateView(app.createQueryRunner()) : app.createQueryRunner();
     try {
       await runner.startTransaction();
-      await this.guarded(runner.manager, run, work, true);
+      await this.guarded(run, this.begin(runner.manager, run, work), runner);
       await runner.commitTransaction();
     } catch (error) {
-      // Each open savepoint takes one more rollback. It fails only on a dead connection, which rolls back by itself.
-      while (
-        runner.isTransactionActive &&
-        (await Promise.allSettled([runner.rollbackTransaction()]))[0].status === 'fulfilled'
-      );
+      await rollBack(runner);
       throw error;
     } finally {
       if (dialect.sharesConnection) seal(runner, false);
@@ -56,35 +71,58 @@ export class HandlerTransactions {
     }
   }
 
-  private async inAmbient(ambient: AmbientTransactions, run: HandlerRun, work: Work): Promise<void> {
-    let finished = false;
-    await ambient.run(async () => {
-      await this.guarded(ambient.current(), run, work, !this.db.dialect.sharesConnection);
-      finished = true;
+  private inAmbient(ambient: AmbientTransactions, run: HandlerRun, work: Work): Promise<void> {
+    return new Promise((resolve, reject) => {
+      let finished = false;
+      const inside = async (): Promise<void> => {
+        const manager = ambient.current();
+        // SQLite's runner is the whole app's.
+        const runner = this.db.dialect.sharesConnection ? undefined : manager?.queryRunner;
+        const working = this.begin(manager, run, work);
+        try {
+          await this.guarded(run, working, runner);
+          finished = true;
+        } catch (error) {
+          if (!run.reason || !runner) throw error;
+          // Once this function ends, the handler's context falls back to a manager that autocommits. So the
+          // transaction is ended here, and the context keeps its sealed manager for as long as the handler goes on.
+          await rollBack(runner);
+          await runner.release();
+          reject(error);
+          await Promise.allSettled([working]);
+          throw error;
+        }
+      };
+      const unawaited = 'transactions.run must await the function it is given, and pass its failure on.';
+      Promise.resolve(ambient.run(inside)).then(
+        () => (finished ? resolve() : reject(new WebhookConfigError(unawaited))),
+        reject,
+      );
     });
-    if (!finished)
-      throw new WebhookConfigError('transactions.run must await the function it is given, and pass its failure on.');
   }
 
-  private async guarded(
-    manager: EntityManager | null | undefined,
-    run: HandlerRun,
-    work: Work,
-    canSeal: boolean,
-  ): Promise<void> {
+  private async begin(manager: EntityManager | null | undefined, run: HandlerRun, work: Work): Promise<void> {
     const session = manager && this.db.joining(manager);
     if (!manager || !session)
       throw new WebhookConfigError(
         'transactions.current() must give the manager of the transaction that transactions.run opened.',
       );
-    const refuseWrites = (): void => void (canSeal && seal(session.runner, !this.db.dialect.sharesConnection));
+    const rule = (this.rule ??= await readSnapshotRule(session));
+    if (rule.lockFirst && !(await lockInTransaction(session, run.job)))
+      throw new Interruption('Another worker has taken the event over.');
+    return work(manager, session, rule);
+  }
+
+  /** Settles as `working` does, unless the run is cut short first. A failure leaves the runner sealed. */
+  private async guarded(run: HandlerRun, working: Promise<void>, runner: QueryRunner | undefined): Promise<void> {
+    const refuseWrites = (): void => runner && seal(runner, !this.db.dialect.sharesConnection);
     try {
       await new Promise<void>((resolve, reject) => {
         run.onAbort = (): void => {
           refuseWrites();
           reject(run.reason);
         };
-        work(manager, session).then(resolve, reject);
+        working.then(resolve, reject);
       });
     } catch (error) {
       refuseWrites();
@@ -93,6 +131,14 @@ export class HandlerTransactions {
       run.onAbort = undefined;
     }
   }
+}
+
+/** Each open savepoint takes one more rollback. It fails only on a dead connection, which rolls back by itself. */
+async function rollBack(runner: QueryRunner): Promise<void> {
+  while (
+    runner.isTransactionActive &&
+    (await Promise.allSettled([runner.rollbackTransaction()]))[0].status === 'fulfilled'
+  );
 }
 
 /** A handler that outlives its transaction would queue its next write behind the ROLLBACK, where it autocommits. */

@@ -1,4 +1,4 @@
-import type { Type } from '@nestjs/common';
+import { HttpException, type Type } from '@nestjs/common';
 import {
   ApplicationConfig,
   ContextIdFactory,
@@ -9,6 +9,7 @@ import {
   type NestContainer,
 } from '@nestjs/core';
 import type { EntityManager } from 'typeorm';
+import { messageOf, PermanentWebhookError } from '../common/errors.js';
 import type { WebhookEvent } from '../options/webhook-event.js';
 import { readParameter, type ParameterMetadata } from './handler-parameters.js';
 import { copyMetadata, NEST_METADATA } from './nest-metadata.js';
@@ -42,6 +43,9 @@ export function invokerFor(
     Object.create(container, { applicationConfig: { value: new ApplicationConfig() } }) as NestContainer,
   );
   creator.getContextModuleKey = (): string => wrapper.host!.token;
+  const applyPipes = creator.getParamValue.bind(creator);
+  creator.getParamValue = (value, metadata, pipes): Promise<unknown> =>
+    applyPipes(value, metadata, pipes).catch(failIfInvalid);
 
   // A stand-in class carries the adjusted metadata, so that the app's own class stays as it was written.
   const standIn = class extends type {};
@@ -75,10 +79,23 @@ export function invokerFor(
     let invoke: Invoke | undefined;
     return (event, manager) => (invoke ??= bind(wrapper.instance as Methods))(event, manager);
   }
-  const hostRef = wrapper.host!.getProviderByKey<ModuleRef>(ModuleRef).instance;
+  const hostRef = hostRefOf(wrapper);
   return async (event, manager) => {
     const contextId = ContextIdFactory.create();
     moduleRef.registerRequestByContextId(event, contextId);
     return bind(await hostRef.resolve<Methods>(wrapper.token, contextId), contextId)(event, manager);
   };
+}
+
+export function hostRefOf(wrapper: InstanceWrapper): ModuleRef {
+  return wrapper.host!.getProviderByKey<ModuleRef>(ModuleRef).instance;
+}
+
+/** A stored payload that a pipe calls invalid will be just as invalid on a retry. */
+function failIfInvalid(error: unknown): never {
+  if (!(error instanceof HttpException) || ![400, 422].includes(error.getStatus())) throw error;
+  const { message = error } = Object(error.getResponse()) as { message?: unknown };
+  throw new PermanentWebhookError(`The payload is invalid: ${[message].flat().map(messageOf).join('; ')}`, {
+    cause: error,
+  });
 }

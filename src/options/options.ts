@@ -19,23 +19,26 @@ export interface ResolveRequest {
 
 export type ResolvedKeys = KeyMaterial & { tenant?: string };
 
+/** What a function of an event gives, at once or as a promise. */
+type Found<Value> = Value | null | undefined | Promise<Value | null | undefined>;
+
 /* eslint-disable @typescript-eslint/no-explicit-any -- these functions reach into payloads whose shape only the app knows */
 export interface CommonSourceOptions {
   /** Looks up the keys, and the tenant, for each request. `null` gives 401, a throw 503. */
-  resolve?(request: ResolveRequest): ResolvedKeys | null | undefined | Promise<ResolvedKeys | null | undefined>;
+  resolve?(request: ResolveRequest): Found<ResolvedKeys>;
   /** The replay window, or `false`. The default depends on the scheme. */
   tolerance?: Duration | false;
   /** Scheme, host and any proxy prefix as the provider sees them. */
   publicUrl?: string;
-  eventId?(event: VerifiedEvent<any>): string | number | null | undefined;
-  eventType?(event: VerifiedEvent<any>): string | null | undefined;
-  tenant?(event: VerifiedEvent<any>): string | null | undefined;
+  eventId?(event: VerifiedEvent<any>): Found<string | number>;
+  eventType?(event: VerifiedEvent<any>): Found<string>;
+  tenant?(event: VerifiedEvent<any>): Found<string | number>;
   /** `false` answers the request without storing the event. */
   accept?(event: VerifiedEvent<any>): boolean | Promise<boolean>;
   /** Events with one key run one at a time, in stored order. */
-  orderingKey?(event: VerifiedEvent<any>): string | number | null | undefined;
+  orderingKey?(event: VerifiedEvent<any>): Found<string | number>;
   /** Makes `event.stale` true once a newer version of the same ordering key has been processed. */
-  version?(event: VerifiedEvent<any>): string | number | bigint | Date | null | undefined;
+  version?(event: VerifiedEvent<any>): Found<string | number | bigint | Date>;
   /** In bytes, after inflating. Default 5 MiB; GitHub and GitLab 25 MiB. */
   bodyLimit?: number;
   /** Waits between attempts. Default `STANDARD_RETRY_SCHEDULE`. */

@@ -81,13 +81,19 @@ export class BodyReader {
     const inflater = INFLATERS.get(encoding);
     if (!inflater) throw new WebhookRejection('unreadable-body', 'The Content-Encoding is not gzip, deflate or br.');
     const packed = await this.collect(request, response, limit, limit);
-    if (packed.length <= SMALL_BYTES) await this.reserve(limit, response);
-    try {
-      return await inflater(packed, { maxOutputLength: limit });
-    } catch (error) {
-      if ((error as { code?: string }).code === 'ERR_BUFFER_TOO_LARGE') throw tooLarge(limit);
-      throw new WebhookRejection('unreadable-body', `The body is not valid ${encoding}.`);
+    const within = (most: number): Promise<Buffer | undefined> =>
+      inflater(packed, { maxOutputLength: most }).catch((error: { code?: string }) => {
+        if (error.code === 'ERR_BUFFER_TOO_LARGE') return undefined;
+        throw new WebhookRejection('unreadable-body', `The body is not valid ${encoding}.`);
+      });
+    if (packed.length <= SMALL_BYTES) {
+      const small = await within(Math.min(limit, SMALL_BYTES));
+      if (small) return small;
+      await this.reserve(limit, response);
     }
+    const body = await within(limit);
+    if (!body) throw tooLarge(limit);
+    return body;
   }
 
   private async reserve(bytes: number, response: ServerResponse): Promise<void> {

@@ -35,10 +35,10 @@ export interface HostRequest {
   rawBody?: Buffer;
 }
 
-/** Fails closed: a request whose bytes were not captured cannot be verified. */
-export function exchangeOf(request: HostRequest): Exchange {
+/** Fails closed: a request cannot be verified unless its bytes were captured, and for the source that its route names. */
+export function exchangeOf(request: HostRequest, source: string | undefined): Exchange {
   const exchange = request[EXCHANGE];
-  if (exchange) return exchange;
+  if (exchange && exchange.source?.name === source) return exchange;
   throw new Error(
     'The bytes of this request were not captured. Import WebhooksModule, and name WebhookSignatureGuard or RawBodyInterceptor ' +
       "in @UseGuards() or @UseInterceptors() on the route or its controller, not globally. No other route may share the route's path.",

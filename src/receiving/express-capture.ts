@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { NEST_METADATA } from '../handling/nest-metadata.js';
 import type { Settings } from '../options/settings.js';
 import { EXCHANGE, type Exchange, type HostRequest } from './exchange.js';
 import type { Receiver } from './receiver.js';
@@ -21,7 +22,10 @@ export interface ExpressApp {
 /** Puts a reader for each webhook route ahead of all middleware. Call it when Nest has registered the routes. */
 export function captureOnExpress(app: ExpressApp, receiver: Receiver, settings: Settings): void {
   const { stack } = app.router;
-  const routes = stack.filter((layer) => layer.route);
+  // Nest mounts middleware as routes too, but only a controller's carry a path as metadata.
+  const routes = stack.filter(({ route }) =>
+    route?.stack.some(({ handle }) => Reflect.hasMetadata(NEST_METADATA.path, handle)),
+  );
   const markOn = (layer: Layer): RouteMark | undefined =>
     layer.route!.stack.map(({ handle }) => markOf(handle)).find(Boolean);
 

@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { messageOf } from '../common/errors.js';
 import type { Settings } from '../options/settings.js';
 import { EXCHANGE, type Exchange, type HostRequest } from './exchange.js';
 import type { Receiver } from './receiver.js';
@@ -14,6 +15,7 @@ interface FastifyReply {
 }
 
 interface RouteOptions {
+  url: string;
   config?: { [ROUTE_MARK]?: RouteMark };
   preParsing?: unknown;
   preValidation?: unknown;
@@ -22,18 +24,21 @@ interface RouteOptions {
 /** The parts of Fastify 5 that capture relies on. */
 export interface FastifyApp {
   addHook(name: 'onRoute', hook: (route: RouteOptions) => void): void;
+  route(options: RouteOptions): void;
 }
 
 const BODY_HEADERS = ['content-type', 'content-length', 'content-encoding', 'transfer-encoding'] as const;
 const HIDDEN = Symbol('hookline.hidden-headers');
 type Hiding = FastifyRequest & { [HIDDEN]?: (string | undefined)[] };
 
-/** Adds a reader to each webhook route. Call it before Nest registers the routes. */
-export function captureOnFastify(app: FastifyApp, receiver: Receiver, settings: Settings): void {
+/** Adds a reader to each webhook route. Call it before Nest registers the routes, and its result afterwards. */
+export function captureOnFastify(app: FastifyApp, receiver: Receiver, settings: Settings): () => void {
+  const slashed: RouteOptions[] = [];
   app.addHook('onRoute', (route) => {
     const mark = route.config?.[ROUTE_MARK];
     if (!mark) return;
     const source = settings.sources.get(mark.source ?? '');
+    if (!/[/*?]$/.test(route.url)) slashed.push({ ...route, url: `${route.url}/` });
 
     function capture(request: FastifyRequest, reply: FastifyReply, _payload: unknown, done: () => void): void {
       const exchange: Exchange = {
@@ -59,6 +64,16 @@ export function captureOnFastify(app: FastifyApp, receiver: Receiver, settings: 
     route.preParsing = [capture, ...[route.preParsing ?? []].flat()];
     route.preValidation = [restoreBodyHeaders, ...[route.preValidation ?? []].flat()];
   });
+  return () => slashed.splice(0).forEach((route) => addUnlessTaken(app, route));
+}
+
+/** A trailing slash in a provider's settings would otherwise give 404, where Express finds the route. */
+function addUnlessTaken(app: FastifyApp, route: RouteOptions): void {
+  try {
+    app.route(route);
+  } catch (error) {
+    if (!/already declared/.test(messageOf(error))) throw error;
+  }
 }
 
 /** Fastify parses a body whenever the headers announce one, and has no switch for a single route. */

@@ -1,30 +1,35 @@
 import type { Type } from '@nestjs/common';
-import type { DiscoveryService, HttpAdapterHost } from '@nestjs/core';
+import { ModulesContainer, type DiscoveryService, type HttpAdapterHost } from '@nestjs/core';
 import { WebhookConfigError } from '../common/errors.js';
 import type { HandlerRegistry } from '../handling/handler-registry.js';
-import type { Settings } from '../options/settings.js';
+import { hostRefOf, type InstanceWrapper } from '../handling/nest-invoker.js';
+import { NEST_METADATA } from '../handling/nest-metadata.js';
+import type { Settings, Source } from '../options/settings.js';
 import { captureOnExpress, type ExpressApp } from './express-capture.js';
 import { captureOnFastify, type FastifyApp } from './fastify-capture.js';
 import type { Receiver } from './receiver.js';
-import { buildRoutes } from './route-builder.js';
+import { addressOf, buildRoutes, generatedRoutes, pathsIn, type WantedRoute } from './route-builder.js';
 
 /** Connects the module to the app's HTTP server, when it has one. */
 export class HttpEdge {
+  private readonly controllers: ReadonlyMap<Type, InstanceWrapper>;
+  private finishFastify: (() => void) | undefined;
+
   constructor(
     private readonly settings: Settings,
     private readonly registry: HandlerRegistry,
     private readonly receiver: Receiver,
-    private readonly discovery: DiscoveryService,
+    discovery: DiscoveryService,
     private readonly adapterHost: HttpAdapterHost,
-  ) {}
+  ) {
+    this.controllers = new Map(discovery.getControllers().map((wrapper) => [wrapper.metatype as Type, wrapper]));
+    // Swagger and a middleware's forRoutes(Controller) read the routes before `beforeRoutes` is called.
+    for (const controller of this.controllers.keys()) buildRoutes(controller, registry.methodsOf(controller), settings);
+  }
 
-  beforeRoutes(): void {
-    const { settings, registry } = this;
-    const handlers = registry.all();
-    const controllers = new Set(this.discovery.getControllers().map((wrapper) => wrapper.metatype as Type));
-    const routed = [...controllers].flatMap((controller) =>
-      buildRoutes(controller, registry.methodsOf(controller), settings),
-    );
+  async beforeRoutes(): Promise<void> {
+    const handlers = this.registry.all();
+    const routed = this.buildSharedRoutes();
     for (const [source, [handler]] of handlers) {
       if (routed.some(({ name }) => name === source)) continue;
       throw new WebhookConfigError(
@@ -32,13 +37,60 @@ export class HttpEdge {
           `Add a controller with @WebhookSource('${source}'), or start a worker with NestFactory.createApplicationContext().`,
       );
     }
+    for (const wrapper of this.controllers.values()) await createEnhancers(wrapper);
     const adapter = this.adapterHost.httpAdapter;
-    if (adapter.getType() === 'fastify') captureOnFastify(adapter.getInstance<FastifyApp>(), this.receiver, settings);
+    if (adapter.getType() === 'fastify')
+      this.finishFastify = captureOnFastify(adapter.getInstance<FastifyApp>(), this.receiver, this.settings);
   }
 
   afterRoutes(): void {
+    this.finishFastify?.();
     const adapter = this.adapterHost.httpAdapter as HttpAdapterHost['httpAdapter'] | undefined;
     if (adapter?.getType() === 'express')
       captureOnExpress(adapter.getInstance<ExpressApp>(), this.receiver, this.settings);
+  }
+
+  /** Controllers of one source may share a path: the first gets the route. Gives the sources that have one. */
+  private buildSharedRoutes(): Source[] {
+    const owners = new Map<string, { controller: Type; source: Source }>();
+    return [...this.controllers].flatMap(([controller, wrapper]) =>
+      buildRoutes(controller, this.registry.methodsOf(controller), this.settings, (route) => {
+        const address = fullAddress(wrapper, route);
+        const owner = owners.get(address);
+        if (!owner) owners.set(address, { controller, source: route.source });
+        else if (owner.source !== route.source) {
+          throw new WebhookConfigError(
+            `${owner.controller.name} and ${controller.name} receive different sources at one path. Give each a path of its own.`,
+          );
+        }
+        return !owner;
+      }),
+    );
+  }
+}
+
+function fullAddress(wrapper: InstanceWrapper, route: WantedRoute): string {
+  const controller = wrapper.metatype as Type;
+  const { applicationId } = hostRefOf(wrapper).get(ModulesContainer, { strict: false });
+  const prefix = Reflect.getMetadata(NEST_METADATA.modulePath + applicationId, wrapper.host!.metatype) as
+    string | undefined;
+  const paths = pathsIn(controller, NEST_METADATA.path).map((base) => [prefix, base, route.path].join('/'));
+  const path = paths.map((each) => each.split('/').filter(Boolean).join('/')).join();
+  return `${String(Reflect.getMetadata(NEST_METADATA.host, controller))} ${addressOf(controller, { ...route, path })}`;
+}
+
+/** Nest looks for guards and the like before the generated routes exist, and would skip a class that it has not met. */
+async function createEnhancers(wrapper: InstanceWrapper): Promise<void> {
+  const controller = wrapper.metatype as Type;
+  for (const name of generatedRoutes(controller)) {
+    const route = Reflect.get(controller.prototype as object, name) as object;
+    for (const key of [NEST_METADATA.guards, NEST_METADATA.interceptors, NEST_METADATA.filters]) {
+      const used = Reflect.getMetadata(key, route) as unknown[] | undefined;
+      if (!used) continue;
+      const instances = used.map(async (each) =>
+        typeof each === 'function' ? hostRefOf(wrapper).create<unknown>(each as Type) : each,
+      );
+      Reflect.defineMetadata(key, await Promise.all(instances), route);
+    }
   }
 }

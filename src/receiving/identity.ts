@@ -1,3 +1,4 @@
+import { messageOf } from '../common/errors.js';
 import { keyOf } from '../common/keys.js';
 import { checkTenant } from '../common/tenant.js';
 import { dedupeKeyOf, type NewEvent } from '../handling/event-writes.js';
@@ -22,11 +23,12 @@ export function withoutCredentials(headers: WebhookHeaders): WebhookHeaders {
 export type RequestParts = Pick<VerifiedEvent, 'rawBody' | 'headers' | 'params' | 'tenant'>;
 
 /** Applies the source's `eventId`, `eventType` and `tenant`. Each sees what the scheme and the earlier ones found. */
-export function identify(
-  { name, options }: Source,
+export async function identify(
+  source: Source,
   found: SchemeEvent,
   { rawBody, headers, params, tenant }: RequestParts,
-): VerifiedEvent {
+): Promise<VerifiedEvent> {
+  const { name, options } = source;
   const event = {
     source: name,
     id: found.id ?? '',
@@ -37,25 +39,26 @@ export function identify(
     params,
     tenant,
   };
-  if (options.eventId) event.id = textOf(options.eventId(event), 'eventId') ?? '';
-  if (options.eventType) event.type = textOf(options.eventType(event), 'eventType') ?? UNTYPED;
+  if (options.eventId) event.id = (await ask(source, 'eventId', event, textOf)) ?? '';
+  if (options.eventType) event.type = (await ask(source, 'eventType', event, textOf)) ?? UNTYPED;
 
-  const named = options.tenant?.(event) ?? undefined;
+  const named = options.tenant && (await ask(source, 'tenant', event, tenantFrom));
   if (named === undefined) return event;
   if (tenant !== undefined && named !== tenant) {
     throw new WebhookRejection('unknown-sender', 'The event names another tenant than the one whose keys signed it.');
   }
-  event.tenant = checkTenant(named);
+  event.tenant = named;
   return event;
 }
 
 /** What the inbox needs in order to store an event. */
-export function prepare(
-  { name, options }: Source,
+export async function prepare(
+  source: Source,
   event: VerifiedEvent,
   isWholeBody: boolean,
   inline: boolean,
-): NewEvent {
+): Promise<NewEvent> {
+  const { name, options } = source;
   if (event.id === '') {
     throw new WebhookRejection(
       'missing-id',
@@ -63,21 +66,40 @@ export function prepare(
     );
   }
   // An inline handler must answer now, so it cannot wait for a turn.
-  const key = inline ? undefined : textOf(options.orderingKey?.(event), 'orderingKey');
-  const version = key === undefined ? undefined : options.version?.(event);
+  const key = inline || !options.orderingKey ? undefined : await ask(source, 'orderingKey', event, textOf);
+  const version = key === undefined || !options.version ? null : await ask(source, 'version', event, versionText);
   return {
     event,
     dedupeKey: dedupeKeyOf(event),
     payload: isWholeBody ? null : Buffer.from(JSON.stringify(event.payload ?? null)),
     orderKey: key === undefined ? null : keyOf('event', name, event.tenant ?? null, key),
-    version: version == null ? null : versionText(version),
+    version,
     inline,
   };
 }
 
+/** Calls one of the source's functions. A failure gives 503, so that the provider keeps the event, and names the option. */
+export async function ask<Answer>(
+  { name, options }: Source,
+  option: 'eventId' | 'eventType' | 'tenant' | 'accept' | 'orderingKey' | 'version',
+  event: VerifiedEvent,
+  read: (value: unknown) => Answer,
+): Promise<Answer> {
+  try {
+    return read(await options[option]!(event));
+  } catch (error) {
+    if (error instanceof WebhookRejection) throw error;
+    throw new WebhookRejection('unavailable', `sources.${name}.${option} failed: ${messageOf(error)}`);
+  }
+}
+
+function tenantFrom(value: unknown): string | undefined {
+  return value === undefined || value === null ? undefined : checkTenant(textOf(value));
+}
+
 /** An object would become "[object Object]", and merge every event into one. */
-function textOf(value: unknown, option: string): string | undefined {
+function textOf(value: unknown): string | undefined {
   if (value === undefined || value === null || value === '') return undefined;
   if (typeof value === 'string' || typeof value === 'bigint' || Number.isFinite(value)) return String(value);
-  throw new TypeError(`${option} must return a string or a number, and cannot be async.`);
+  throw new TypeError('It must give a string or a number.');
 }

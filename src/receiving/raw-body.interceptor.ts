@@ -2,24 +2,26 @@ import { Injectable, type CallHandler, type ExecutionContext, type NestIntercept
 import { NEVER, type Observable } from 'rxjs';
 import type { WebhookHeaders } from '../schemes/contract.js';
 import { parseBody } from '../schemes/index.js';
-import { exchangeOf, type HostRequest } from './exchange.js';
+import { exchangeOf, type Exchange, type HostRequest } from './exchange.js';
+import { markOf } from './route-mark.js';
 
 /** Exposes the captured bytes as `request.rawBody`, and parses them into `request.body`. */
 @Injectable()
 export class RawBodyInterceptor implements NestInterceptor {
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
     if (context.getType() !== 'http') return next.handle();
-    const request = context.switchToHttp().getRequest<HostRequest>();
-    const exchange = exchangeOf(request);
-    const body = exchange.body!;
-    request.rawBody = body;
+    const exchange = exchangeOf(context.switchToHttp().getRequest<HostRequest>(), markOf(context.getHandler())?.source);
     try {
-      request.body =
-        body.length === 0 ? undefined : parseBody({ headers: exchange.request.headers as WebhookHeaders, body });
+      exposeBody(exchange);
     } catch (error) {
       exchange.receiver.refuse(exchange, error);
       return NEVER;
     }
     return next.handle();
   }
+}
+
+export function exposeBody({ host, request, body }: Exchange): void {
+  host.rawBody = body;
+  host.body = body?.length ? parseBody({ headers: request.headers as WebhookHeaders, body }) : undefined;
 }

@@ -10,7 +10,7 @@ import type { SchemeEvent, SignedRequest, VerificationClock, Verifier, WebhookHe
 import { WebhookRejection } from '../schemes/rejection.js';
 import { BodyReader, discardBody } from './body-reader.js';
 import { answer, type Exchange, type Verification } from './exchange.js';
-import { identify, prepare, withoutCredentials } from './identity.js';
+import { ask, identify, prepare, withoutCredentials } from './identity.js';
 
 const UNSOURCED_BODY_LIMIT = 5 * 1024 * 1024;
 
@@ -100,10 +100,10 @@ export class Receiver {
     };
     const events: NewEvent[] = [];
     for (const each of found) {
-      const event = identify(source, each, parts);
-      if (source.options.accept && !(await source.options.accept(event))) continue;
+      const event = await identify(source, each, parts);
+      if (source.options.accept && !(await ask(source, 'accept', event, Boolean))) continue;
       events.push(
-        prepare(
+        await prepare(
           source,
           event,
           each.wholeBody === true && found.length === 1,

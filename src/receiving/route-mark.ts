@@ -7,6 +7,8 @@ export const ROUTE_MARK = 'hookline:route';
 export interface RouteMark {
   /** Absent when no signature is checked. */
   readonly source: string | undefined;
+  /** An ordinary route without `RawBodyInterceptor`, where the guard has to fill in the body. */
+  readonly guardAlone?: boolean;
 }
 
 export function markRoute(method: object, mark: RouteMark): void {
