@@ -1,11 +1,23 @@
-import { Controller, Delete, Get, Inject, Patch, Post, Req, Res, VERSION_NEUTRAL, type Type } from '@nestjs/common';
+import {
+  applyDecorators,
+  Controller,
+  Delete,
+  Get,
+  Inject,
+  Patch,
+  Post,
+  Req,
+  Res,
+  VERSION_NEUTRAL,
+  type Type,
+} from '@nestjs/common';
 import { NEST_METADATA } from '../handling/nest-metadata.js';
 import { ROUTES } from './api/routes.js';
 import { AdminGateway } from './gateway.js';
 import type { HostRequest } from './request-input.js';
+import { AlsoWithSlash } from './trailing-slash.js';
 
 const VERBS = { GET: Get, POST: Post, PATCH: Patch, DELETE: Delete };
-const PAGE = 'page';
 
 /** A class of its own for each import, so that an app can mount the dashboard and the portal at different paths. */
 export function createController(routeDecorators: readonly MethodDecorator[]): Type {
@@ -28,7 +40,7 @@ export function createController(routeDecorators: readonly MethodDecorator[]): T
     Object.defineProperty(prototype, name, decorated);
   }
 
-  add(PAGE, Get(), function (request, response) {
+  add('page', applyDecorators(Get(), AlsoWithSlash()), function (request, response) {
     return this.gateway.page(request, response);
   });
   for (const route of ROUTES) {
@@ -42,9 +54,4 @@ export function createController(routeDecorators: readonly MethodDecorator[]): T
 /** Nest reads paths after injection, so `useFactory` may give this one. */
 export function mountAt(controller: Type, path: string): void {
   Controller({ path, version: VERSION_NEUTRAL })(controller);
-}
-
-/** Nest drops a route's trailing slash and Fastify minds it, so it is matched as an empty parameter. */
-export function allowTrailingSlashOnFastify({ prototype }: Type): void {
-  Get(['', ':slash(^$)'])(prototype as object, PAGE, Object.getOwnPropertyDescriptor(prototype, PAGE)!);
 }

@@ -1,4 +1,4 @@
-import { Inject, Module, type DynamicModule, type NestModule, type Type } from '@nestjs/common';
+import { Inject, Module, type DynamicModule, type NestModule, type OnModuleInit } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import { WebhookConfigError } from '../common/errors.js';
 import { assertValid } from '../common/validation.js';
@@ -7,7 +7,7 @@ import type { Runtime } from '../runtime.js';
 import { WebhookDeliveries } from '../sending/deliveries/webhook-deliveries.js';
 import { WebhookEndpoints } from '../sending/endpoints/webhook-endpoints.js';
 import { RUNTIME } from '../webhooks.module.js';
-import { allowTrailingSlashOnFastify, createController, mountAt } from './controller.js';
+import { createController, mountAt } from './controller.js';
 import { AdminGateway } from './gateway.js';
 import {
   AdminRules,
@@ -17,9 +17,9 @@ import {
   type WebhooksAdminAsyncOptions,
   type WebhooksAdminOptions,
 } from './options.js';
+import { watchForSlashRoutes } from './trailing-slash.js';
 
 const OPTIONS = Symbol('WebhooksAdminOptions');
-const CONTROLLER = Symbol('WebhooksAdminController');
 const LABEL = 'WebhooksAdminModule: options';
 // Optional, so that a missing WebhooksModule gets a message that names it.
 const CORE = [RUNTIME, ProcessedEventsRepository, WebhookEndpoints, WebhookDeliveries].map((token) => ({
@@ -29,12 +29,11 @@ const CORE = [RUNTIME, ProcessedEventsRepository, WebhookEndpoints, WebhookDeliv
 
 /** The REST API, the operator's dashboard and the customers' portal. */
 @Module({})
-export class WebhooksAdminModule implements NestModule {
+export class WebhooksAdminModule implements NestModule, OnModuleInit {
+  private addSlashRoutes: (() => void) | undefined;
+
   /** @internal */
-  constructor(
-    @Inject(CONTROLLER) private readonly controller: Type,
-    @Inject(HttpAdapterHost) private readonly host: HttpAdapterHost,
-  ) {}
+  constructor(@Inject(HttpAdapterHost) private readonly host: HttpAdapterHost) {}
 
   static forRoot<Request = AdminRequest>(options: WebhooksAdminOptions<Request>): DynamicModule {
     const { routeDecorators, ...rest } = { ...options };
@@ -70,7 +69,6 @@ export class WebhooksAdminModule implements NestModule {
       controllers: [controller],
       providers: [
         { provide: OPTIONS, useFactory, inject },
-        { provide: CONTROLLER, useValue: controller },
         { provide: AdminGateway, useFactory: createGateway, inject: [OPTIONS, HttpAdapterHost, ...CORE] },
       ],
     };
@@ -78,6 +76,11 @@ export class WebhooksAdminModule implements NestModule {
 
   /** Nest calls this when the HTTP adapter exists and no route does yet. */
   configure(): void {
-    if (this.host.httpAdapter.getType() === 'fastify') allowTrailingSlashOnFastify(this.controller);
+    const adapter = this.host.httpAdapter;
+    if (adapter.getType() === 'fastify') this.addSlashRoutes = watchForSlashRoutes(adapter.getInstance());
+  }
+
+  onModuleInit(): void {
+    this.addSlashRoutes?.();
   }
 }
