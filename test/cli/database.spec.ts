@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { WebhookDispatcher, WebhookEndpoints } from 'nestjs-hookline';
 import { DataSource } from 'typeorm';
 import { startApp } from '../support/app.js';
-import { type TestDatabase, createTestDatabase } from '../support/database.js';
+import { type TestDatabase, createTestDatabase, databaseKind } from '../support/database.js';
 import { hookline, listen } from './terminal.js';
 
 let folder: string;
@@ -65,12 +65,16 @@ it('migrates, and moves secrets to a new key that alone can then sign a delivery
   }
 });
 
-it('prints SQL that builds the current format', async () => {
+// The SQLite driver is installed only for a run on SQLite.
+(databaseKind === 'sqlite' ? it : it.skip)('prints SQL that builds the current format', async () => {
   const file = join(folder, 'by-hand.db');
   const source = await new DataSource({ type: 'better-sqlite3', database: file }).initialize();
   (source.driver as any).databaseConnection.exec((await hookline(['sql', 'sqlite'])).stdout);
   await source.destroy();
   expect((await hookline(['migrate', '--database-url', file])).stdout).toMatch(/up to date/);
+});
+
+it('prints SQL for the given schema', async () => {
   const { stdout } = await hookline(['sql', '--schema', 'hooks'], {
     env: { DATABASE_URL: 'postgresql://localhost/app' },
   });
