@@ -19,6 +19,16 @@ interface RedisClient {
 }
 
 /**
+ * Closed while it starts, BullMQ's PostgreSQL backend still opens its LISTEN connection, which keeps the process alive.
+ * Redis, the backend with a `client`, must not be waited for: it is never ready while the server is down.
+ */
+async function closeWorker(worker: Worker): Promise<void> {
+  const backend: object | undefined = (worker as Partial<Worker>).getBackend?.();
+  if (backend && !('client' in backend)) await worker.waitUntilReady().catch(() => undefined);
+  await worker.close(true);
+}
+
+/**
  * Carries "these lanes have work" between instances. A job holds lane ids and nothing else, is never delayed, and is
  * only a hint: the sweep finds whatever a lost one would have announced.
  */
@@ -83,7 +93,7 @@ export class WakeQueue {
   }
 
   async stopListening(): Promise<void> {
-    if (this.worker) await settlesWithin(this.worker.close(true), CLOSE_TIMEOUT_MS);
+    if (this.worker) await settlesWithin(closeWorker(this.worker), CLOSE_TIMEOUT_MS);
     this.ownClient?.disconnect();
   }
 
