@@ -5,14 +5,14 @@ import { drainWebhooks } from 'nestjs-hookline/testing';
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DataSource } from 'typeorm';
-import { AppModule } from '../app/app.module.js';
 import { Payment } from '../app/payment.entity.js';
+import { DemoModule } from './demo.module.js';
 import { Partner } from './partner.js';
 import { invoicePaid, postAsStripe, stripeId } from './stripe.js';
 
 /** Starts the billing service and plays Stripe and a partner against it. Rejects if any step goes otherwise. */
 export async function runDemo({ once }: { once: boolean }): Promise<void> {
-  const app = await NestFactory.create(AppModule, { logger: ['warn', 'error', 'fatal'], abortOnError: false });
+  const app = await NestFactory.create(DemoModule, { logger: ['warn', 'error', 'fatal'], abortOnError: false });
   const partner = new Partner();
   try {
     await app.listen(process.env.PORT ?? 0, '127.0.0.1');
@@ -23,9 +23,10 @@ export async function runDemo({ once }: { once: boolean }): Promise<void> {
     await subscribe(app, partner, customer);
     await showReceiving(app, `${url}/webhooks/stripe`, customer);
     await showSending(app, partner, customer);
+    assert.equal((await fetch(`${url}/webhooks/admin`)).status, 200);
     if (once) return;
 
-    console.log(`\nStripe route: ${url}/webhooks/stripe\nCtrl-C stops it.`);
+    console.log(`\nDashboard:    ${url}/webhooks/admin\nStripe route: ${url}/webhooks/stripe\nCtrl-C stops it.`);
     await new Promise((resolve) => process.on('SIGINT', resolve).on('SIGTERM', resolve));
   } finally {
     await app.close();
