@@ -1,0 +1,5 @@
+// One spec file, because each takes seconds to load.
+import './databases.js';
+import './schema.js';
+import './retention.js';
+import './formats.js';
