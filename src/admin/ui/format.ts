@@ -16,7 +16,7 @@ export function plural(value: number, [one, many]: readonly [string, string]): s
 
 export function duration(ms: number): string {
   const [unit, size] = UNITS.find(([, each]) => ms >= each) ?? ['ms', 1];
-  return `${Number((ms / size).toFixed(ms < size * 10 ? 1 : 0))} ${unit}`;
+  return `${Number((ms / size).toFixed(ms < size * 10 ? 1 : 0))}\u00a0${unit}`;
 }
 
 export function relative(time: string): string {

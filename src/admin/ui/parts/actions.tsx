@@ -148,16 +148,21 @@ export function DialogAction({
 }
 
 export function CopyButton({ text, what }: { text: string; what: string }): VNode {
-  // There is no clipboard over plain HTTP.
-  const copy = async (): Promise<void> => navigator.clipboard.writeText(text);
-  const onClick = (): void =>
-    void copy().then(
-      () => toast('Copied.'),
-      () => toast('The browser did not allow copying. Select the text instead.', true),
-    );
+  const [copied, setCopied] = useState(false);
+  async function copy(): Promise<void> {
+    try {
+      await navigator.clipboard.writeText(text);
+      setCopied(true);
+      setTimeout(() => setCopied(false), 2_000);
+    } catch {
+      // There is no clipboard over plain HTTP.
+      toast('The browser did not allow copying. Select the text instead.', true);
+    }
+  }
+  const label = `${copied ? 'Copied' : 'Copy'} ${what}`;
   return (
-    <button type="button" class="quiet" aria-label={`Copy ${what}`} title={`Copy ${what}`} onClick={onClick}>
-      <Icon name="copy" />
+    <button type="button" class="quiet" aria-label={label} title={label} onClick={() => void copy()}>
+      <Icon name={copied ? 'done' : 'copy'} />
     </button>
   );
 }

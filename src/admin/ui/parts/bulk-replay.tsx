@@ -6,22 +6,17 @@ import { count, exact, plural } from '../format.js';
 import { DialogAction } from './actions.js';
 import { Facts } from './content.js';
 import { useStateFor, type Listing } from './listing.js';
-import type { Selection } from './table.js';
+import type { Selection, Ticked } from './table.js';
 
 type Noun = readonly [one: string, many: string];
 
-interface Work {
-  id: string;
-  status: string;
-}
-
-export function useSelection({ path, query, cursors }: Listing<Work>): Selection | undefined {
-  const [ids, set] = useStateFor<ReadonlySet<string>>(`${withQuery(path, query)} ${cursors.length}`, new Set());
-  return useSession().readOnly ? undefined : { ids, set };
+export function useSelection({ path, query, cursors }: Listing<Ticked>): Selection | undefined {
+  const [ticked, set] = useStateFor<readonly Ticked[]>(`${withQuery(path, query)} ${cursors.length}`, []);
+  return useSession().readOnly ? undefined : { ticked, set };
 }
 
 interface BulkReplayProps {
-  of: Listing<Work>;
+  of: Listing<Ticked>;
   selection: Selection | undefined;
   noun: Noun;
   /** What a replay does, for someone about to confirm it. */
@@ -32,7 +27,7 @@ interface BulkReplayProps {
 export function BulkReplay({ of, selection, noun, effect }: BulkReplayProps): VNode | null {
   const [done, setDone] = useState<number>();
   const { search, status = 'failed', ...rest } = of.filter;
-  const ticked = of.page.data?.items.filter(({ id }) => selection?.ids.has(id)) ?? [];
+  const ticked = selection?.ticked ?? [];
   // Held ones are sent by enabling their endpoint, and a search is not a filter that a replay takes.
   if (ticked.length === 0 && (search || status === 'held')) return null;
 
@@ -53,7 +48,7 @@ export function BulkReplay({ of, selection, noun, effect }: BulkReplayProps): VN
     } finally {
       setDone(undefined);
     }
-    selection?.set(new Set());
+    selection?.set([]);
     return total === 0 ? 'There was nothing to replay.' : `Queued ${plural(total, noun)} again.`;
   }
 
@@ -78,7 +73,12 @@ export function BulkReplay({ of, selection, noun, effect }: BulkReplayProps): VN
   );
 }
 
-function Scope({ filter: { since, ...rest } }: { filter: Query }): VNode {
-  if (!since && Object.keys(rest).length === 0) return <p>No filter is set, so this covers all that are kept.</p>;
-  return <Facts of={{ ...rest, since: since && exact(since) }} />;
+function Scope({ filter }: { filter: Query }): VNode {
+  const { source, endpointId, type, tenant, since, ...others } = filter;
+  if (Object.keys(filter).length === 0) return <p>No filter is set, so this covers all that are kept.</p>;
+  return (
+    <Facts
+      of={{ Source: source, Endpoint: endpointId, Type: type, Tenant: tenant, Since: since && exact(since), ...others }}
+    />
+  );
 }

@@ -10,6 +10,7 @@ const PATHS = {
   theme: 'M20 14A8.5 8.5 0 1 1 10 4a7 7 0 0 0 10 10z',
   copy: 'M9 9h11v11H9zM5 15H4V4h11v1',
   replay: 'M4 4v5h5M4.5 9A8 8 0 1 1 4 13',
+  done: 'M5 13l5 5 9-11',
   add: 'M12 5v14M5 12h14',
   alert: 'M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM12 8v5M12 16h.01',
   empty: 'M3 13l3-8h12l3 8v6H3zM3 13h5l1 3h6l1-3h5',

@@ -7,9 +7,15 @@ export interface Column<Row> {
   kind?: 'main' | 'wide' | 'minor' | 'badge' | 'end';
 }
 
+export interface Ticked {
+  id: string;
+  status: string;
+}
+
+/** The rows as they were when ticked: the list moves on as new ones arrive, and the choice must not. */
 export interface Selection {
-  ids: ReadonlySet<string>;
-  set: (ids: ReadonlySet<string>) => void;
+  ticked: readonly Ticked[];
+  set: (ticked: readonly Ticked[]) => void;
 }
 
 interface TableProps<Row> {
@@ -24,16 +30,21 @@ function followLink(event: MouseEvent): void {
   (event.currentTarget as Element).querySelector<HTMLAnchorElement>('.is-main a')?.click();
 }
 
-export function Table<Row extends { id: string }>({ rows, columns, selection }: TableProps<Row>): VNode {
+export function Table<Row extends Ticked>({ rows, columns, selection }: TableProps<Row>): VNode {
   const shown = columns.filter((column) => column !== false);
 
-  function tick(label: string, ids: string[]): VNode {
-    const { ids: selected, set } = selection!;
-    const checked = ids.every((id) => selected.has(id));
-    const toggled = checked ? [...selected].filter((id) => !ids.includes(id)) : [...selected, ...ids];
+  function tick(label: string, these: readonly Row[]): VNode {
+    const { ticked, set } = selection!;
+    const others = ticked.filter(({ id }) => !these.some((row) => row.id === id));
+    const checked = ticked.length - others.length === these.length;
     return (
       <label>
-        <input type="checkbox" aria-label={label} checked={checked} onChange={() => set(new Set(toggled))} />
+        <input
+          type="checkbox"
+          aria-label={label}
+          checked={checked}
+          onChange={() => set(checked ? others : [...others, ...these])}
+        />
       </label>
     );
   }
@@ -42,14 +53,7 @@ export function Table<Row extends { id: string }>({ rows, columns, selection }: 
     <table>
       <thead>
         <tr>
-          {selection && (
-            <th class="tick">
-              {tick(
-                'Select all on this page',
-                rows.map(({ id }) => id),
-              )}
-            </th>
-          )}
+          {selection && <th class="tick">{tick('Select all on this page', rows)}</th>}
           {shown.map(({ title, kind }) => (
             <th key={title} class={kind && `is-${kind}`} scope="col">
               {title}
@@ -60,7 +64,7 @@ export function Table<Row extends { id: string }>({ rows, columns, selection }: 
       <tbody>
         {rows.map((row) => (
           <tr key={row.id} onClick={followLink}>
-            {selection && <td class="tick">{tick(`Select ${row.id}`, [row.id])}</td>}
+            {selection && <td class="tick">{tick(`Select ${row.id}`, [row])}</td>}
             {shown.map(({ title, kind, cell }) => (
               <td key={title} class={kind && `is-${kind}`}>
                 {cell(row)}
