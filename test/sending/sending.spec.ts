@@ -654,7 +654,7 @@ describe('answers', () => {
     expect(acme.requests).toHaveLength(2);
   });
 
-  it('429 and 503 pause the whole endpoint, which then gets one request, not a burst', async () => {
+  it('429 and 502 to 504 pause the whole endpoint, which then gets one request, not a burst', async () => {
     const pausedFor = async (status: number, value: string) => {
       const acme = await a.customer(askingToWait(status, value));
       await acme.emit();
@@ -665,9 +665,12 @@ describe('answers', () => {
       expect(third!.at - second!.at).toBeGreaterThan(45);
       return second!.at - first!.at;
     };
-    const [asked, unasked] = await Promise.all([pausedFor(429, '2'), pausedFor(503, 'junk')]);
+    const [asked, ...unasked] = await Promise.all([
+      pausedFor(429, '2'),
+      ...[502, 503, 504].map((status) => pausedFor(status, 'junk')),
+    ]);
     expect(asked).toBeGreaterThan(1_950);
-    expect(unasked).toBeGreaterThan(950);
+    expect(Math.min(...unasked)).toBeGreaterThan(950);
   });
 
   it.each([

@@ -19,6 +19,9 @@ export type Disable = (
   resetCount: number,
 ) => Promise<void>;
 
+/** The answers on which Standard Webhooks asks a sender to slow down. */
+const OVERLOADED = new Set<number | undefined>([429, 502, 503, 504]);
+
 /** Makes one attempt: signs, posts, and decides what the answer means for the delivery and for its endpoint. */
 export class Courier {
   constructor(
@@ -150,7 +153,7 @@ export class Courier {
     { statusCode, error }: AttemptRecord,
     retryAfterMs?: number,
   ): Promise<boolean> {
-    lane.failed(statusCode === 429 || statusCode === 503, retryAfterMs);
+    lane.failed(OVERLOADED.has(statusCode), retryAfterMs);
     const id = endpointIdOf(lane.id);
     if (!id) return false;
     if (lane.failureCount === PROBE_AFTER_FAILURES)

@@ -140,7 +140,7 @@ export class Lane implements LaneState {
     this.slowed = false;
   }
 
-  /** `overloaded` is a 429 or 503. No pause of our own choosing is longer than the first retry's wait. */
+  /** `overloaded` is an answer such as 429. No pause of our own choosing is longer than the first retry's wait. */
   failed(overloaded: boolean, retryAfterMs: number | undefined): void {
     const now = performance.now();
     this.failureCount++;
