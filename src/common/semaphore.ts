@@ -1,19 +1,31 @@
-/** Lets a fixed number of tasks run at once, in the order they came. */
+interface Waiter {
+  readonly weight: number;
+  admit(): void;
+}
+
+/** Lets tasks run at once up to a total weight, in the order they came. */
 export class Semaphore {
-  private readonly waiting: (() => void)[] = [];
-  private readonly urgent: (() => void)[] = [];
+  private readonly waiting: Waiter[] = [];
+  private readonly urgent: Waiter[] = [];
 
   constructor(private free: number) {}
 
   /** An `urgent` task passes those that are waiting. */
-  async acquire(urgent = false): Promise<void> {
-    if (this.free > 0) this.free--;
-    else await new Promise<void>((resolve) => (urgent ? this.urgent : this.waiting).push(resolve));
+  acquire(urgent = false, weight = 1): Promise<void> {
+    return new Promise((admit) => {
+      (urgent ? this.urgent : this.waiting).push({ weight, admit });
+      this.release(0);
+    });
   }
 
-  release(): void {
-    const next = this.urgent.shift() ?? this.waiting.shift();
-    if (next) next();
-    else this.free++;
+  release(weight = 1): void {
+    this.free += weight;
+    for (const line of [this.urgent, this.waiting]) {
+      for (let next; (next = line[0]); line.shift()) {
+        if (next.weight > this.free) return;
+        this.free -= next.weight;
+        next.admit();
+      }
+    }
   }
 }

@@ -129,17 +129,22 @@ export class Database {
     }
   }
 
-  async session<T>(work: (session: Session) => Promise<T>, timeoutMs = SESSION_TIMEOUT_MS): Promise<T> {
+  session<T>(work: (session: Session) => Promise<T>, timeoutMs?: number): Promise<T> {
     const runner = this.own.createQueryRunner();
+    return this.orAbandon(runner, this.use(runner, work), timeoutMs);
+  }
+
+  /** Settles as `work` does, unless the time runs out first. Then the runner's connection is cut. */
+  async orAbandon<T>(runner: QueryRunner, work: Promise<T>, timeoutMs = SESSION_TIMEOUT_MS): Promise<T> {
     let timer: NodeJS.Timeout | undefined;
     const timedOut = new Promise<never>((_, reject) => {
       timer = setTimeout(() => {
-        this.abandon(runner);
+        this.dialect.discard(runner);
         reject(new WebhookStorageError('unavailable', `no answer in ${timeoutMs / 1000} s.`));
       }, timeoutMs).unref();
     });
     try {
-      return await Promise.race([this.use(runner, work), timedOut]);
+      return await Promise.race([work, timedOut]);
     } finally {
       clearTimeout(timer);
     }
@@ -167,7 +172,7 @@ export class Database {
   async close(): Promise<void> {
     if (!this.own.isInitialized) return;
     if (!(await comesTrue(() => this.busy.size === 0, CLOSE_TIMEOUT_MS)))
-      this.busy.forEach((runner) => this.abandon(runner));
+      this.busy.forEach((runner) => this.dialect.discard(runner));
     await settlesWithin(this.own.destroy(), CLOSE_TIMEOUT_MS);
   }
 
@@ -182,10 +187,6 @@ export class Database {
       this.busy.delete(runner);
       await runner.release();
     }
-  }
-
-  private abandon(runner: QueryRunner): void {
-    void Promise.allSettled([this.dialect.abandon(runner)]);
   }
 
   private addMeta(session: Session, name: string, value: string): Promise<void> {

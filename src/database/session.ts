@@ -42,8 +42,7 @@ export class Session {
       await this.execute(raw('COMMIT'));
       return result;
     } catch (error) {
-      // A rollback fails only on a dead connection, which ends the transaction just as well.
-      await Promise.allSettled([this.execute(raw('ROLLBACK'))]);
+      await this.execute(raw('ROLLBACK')).catch(() => this.dialect.discard(this.runner));
       throw error;
     } finally {
       this.inTransaction = false;

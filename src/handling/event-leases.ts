@@ -8,20 +8,17 @@ import { changingTurns, lineUp, WAITING } from '../database/ordering.js';
 import type { Session } from '../database/session.js';
 import { appended, raw, sql, type Sql } from '../database/sql.js';
 import type { Source } from '../options/settings.js';
+import { CONTENT_COLUMNS, readContents, type ContentRow } from './claimed-content.js';
 import type { Job, Settlement } from './job.js';
-import { contentOf, type StoredRequest } from './stored-content.js';
 import { isNewer } from './versions.js';
 
 /** From this many crashes on, an event runs apart from other suspects, and only its own runs count against it. */
 export const SUSPECT_AFTER_CRASHES = 2;
 
-interface ClaimedRow {
-  seq: number;
-  request_id: string;
+interface ClaimedRow extends ContentRow {
   event_id: string;
   type: string;
   tenant: string | null;
-  payload: Buffer | null;
   created_at: number;
   order_key: string | null;
   turn: number | null;
@@ -76,7 +73,7 @@ async function claim(
         lease: sql`CASE WHEN t.turn = ${WAITING} THEN NULL ELSE ${lease} END`,
         due_at: sql`CASE WHEN t.turn = ${WAITING} THEN t.due_at ELSE ${dialect.fromNow(LEASE_MS)} END`,
       },
-      returning: sql`t.seq, t.request_id, t.event_id, t.type, t.tenant, t.payload, t.created_at, t.order_key, t.turn, t.version,
+      returning: sql`${CONTENT_COLUMNS}, t.event_id, t.type, t.tenant, t.created_at, t.order_key, t.turn, t.version,
         t.attempt_count, t.try_count, t.crash_count, t.done,
         (SELECT k.version FROM ${tables.order_keys} k WHERE k.order_key = t.order_key) AS newest_version`,
     }),
@@ -85,10 +82,10 @@ async function claim(
   const waiting = rows.filter((row) => row.turn === WAITING);
   if (waiting.length > 0) await db.retrying((session) => lineUp(session, tables.events, waiting));
   const leased = rows.filter((row) => row.turn !== WAITING).sort((a, b) => a.seq - b.seq);
-  const requests = await readRequests(db, distinct(leased.map((row) => row.request_id)));
+  const contents = await readContents(db, leased);
 
   const jobs = leased.map((row): Job => {
-    const request = requests.get(row.request_id)!;
+    const { content, deferred, trace } = contents.get(row.seq)!;
     return {
       seq: row.seq,
       lease,
@@ -99,10 +96,11 @@ async function claim(
         id: row.event_id,
         type: row.type,
         tenant: row.tenant ?? undefined,
-        ...contentOf(request, row.payload),
+        ...content,
       },
+      deferred,
       receivedAt: row.created_at,
-      trace: request.trace,
+      trace,
       orderKey: row.order_key,
       version: row.version,
       stale: isNewer(row.newest_version, row.version),
@@ -113,14 +111,6 @@ async function claim(
     };
   });
   return { jobs, more: rows.length === limit || waiting.length > 0 };
-}
-
-async function readRequests(db: Database, ids: readonly string[]): Promise<Map<string, StoredRequest>> {
-  if (ids.length === 0) return new Map();
-  const rows = await db.rows<StoredRequest>(
-    sql`SELECT id, headers, params, trace, body FROM ${db.tables.requests} WHERE ${db.dialect.isIn('id', ids)}`,
-  );
-  return new Map(rows.map((row) => [row.id, row]));
 }
 
 /** For each of these sources that has open events and is not paused: in how many milliseconds the first is due. */
@@ -167,8 +157,9 @@ export async function presumeCrash(db: Database, job: Job): Promise<boolean> {
 /** Keeps renewals and other workers off the event's row until the transaction ends. Says whether the lease still holds. */
 export async function lockInTransaction(session: Session, job: Job): Promise<boolean> {
   const { dialect } = session;
+  const bounded = dialect.endsIfIdle(job.source.handlerTimeoutMs + LEASE_MS);
   const rows = await session.rows(
-    sql`SELECT seq FROM ${dialect.tables.events} WHERE ${heldBy(job)} ${dialect.forUpdate()}`,
+    sql`SELECT seq FROM ${dialect.tables.events} WHERE ${heldBy(job)} AND ${bounded} ${dialect.forUpdate()}`,
   );
   return rows.length > 0;
 }
@@ -188,9 +179,9 @@ export async function markInTransaction(
         attempt_count = attempt_count + 1, history = ${appended('history', toJsonLine(attempt))}`
     : sql`done = ${appended('done', done.map(toJsonLine).join(''))}, due_at = ${session.dialect.fromNow(LEASE_MS)}`;
   const replied = reply ? sql`, reply = ${JSON.stringify(reply)}` : raw('');
-  return (
-    (await session.run(sql`${raw(prefix)}UPDATE ${tables.events} SET ${changes} ${replied} WHERE ${heldBy(job)}`)) > 0
-  );
+  // Workers skip a locked row, so a process that froze before its commit would keep the event for good.
+  const where = sql`${heldBy(job)} AND ${session.dialect.endsIfIdle(LEASE_MS)}`;
+  return (await session.run(sql`${raw(prefix)}UPDATE ${tables.events} SET ${changes} ${replied} WHERE ${where}`)) > 0;
 }
 
 /** Stores how jobs ended and frees their leases. Says for each whether its lease still held. */
@@ -226,7 +217,8 @@ export function settle(db: Database, settlements: readonly Settlement[]): Promis
             turn: raw("CASE WHEN v.status = 'pending' THEN t.turn END"),
             attempt_count: raw('t.attempt_count + v.attempts'),
             try_count: raw('t.try_count + v.attempts'),
-            crash_count: raw('CASE WHEN v.attempts = 0 THEN t.crash_count ELSE 0 END'),
+            // A run that was cut short leaves a suspect one, but was not the crash that it had been counted as.
+            crash_count: sql`CASE WHEN v.attempts > 0 THEN 0 WHEN t.crash_count > ${SUSPECT_AFTER_CRASHES} THEN ${SUSPECT_AFTER_CRASHES} ELSE t.crash_count END`,
             history: appended('t.history', raw('v.history')),
             // Appended, because a transaction whose commit went unconfirmed may have added a name.
             done: appended('t.done', raw('v.done')),

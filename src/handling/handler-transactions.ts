@@ -14,6 +14,7 @@ type Work = (manager: EntityManager, session: Session, rule: SnapshotRule) => Pr
 const SERIALIZATION_FAILURE = '40001';
 const MOST_RERUNS = 8;
 const RERUN_WAIT_MS = 20;
+const ROLLBACK_TIMEOUT_MS = 1_000;
 
 /** Runs handlers in transactions of the app's data source. */
 export class HandlerTransactions {
@@ -59,11 +60,13 @@ export class HandlerTransactions {
     const { app, dialect } = this.db;
     const runner = dialect.sharesConnection ? privateView(app.createQueryRunner()) : app.createQueryRunner();
     try {
-      await runner.startTransaction();
+      // Waiting for the app's pool is no sign of a dead connection.
+      await runner.connect();
+      await this.db.orAbandon(runner, runner.startTransaction());
       await this.guarded(run, this.begin(runner.manager, run, work), runner);
-      await runner.commitTransaction();
+      await this.db.orAbandon(runner, runner.commitTransaction());
     } catch (error) {
-      await rollBack(runner);
+      await this.rollBack(runner);
       throw error;
     } finally {
       if (dialect.sharesConnection) seal(runner, false);
@@ -86,7 +89,7 @@ export class HandlerTransactions {
           if (!run.reason || !runner) throw error;
           // Once this function ends, the handler's context falls back to a manager that autocommits. So the
           // transaction is ended here, and the context keeps its sealed manager for as long as the handler goes on.
-          await rollBack(runner);
+          await this.rollBack(runner);
           await runner.release();
           reject(error);
           await Promise.allSettled([working]);
@@ -113,6 +116,12 @@ export class HandlerTransactions {
     return work(manager, session, rule);
   }
 
+  /** A rollback waits behind a statement that hangs, and would keep its slot and its locks for as long. */
+  private async rollBack(runner: QueryRunner): Promise<void> {
+    const { db } = this;
+    await db.orAbandon(runner, rollBackAll(runner), ROLLBACK_TIMEOUT_MS).catch(() => db.dialect.discard(runner));
+  }
+
   /** Settles as `working` does, unless the run is cut short first. A failure leaves the runner sealed. */
   private async guarded(run: HandlerRun, working: Promise<void>, runner: QueryRunner | undefined): Promise<void> {
     const refuseWrites = (): void => runner && seal(runner, !this.db.dialect.sharesConnection);
@@ -133,12 +142,9 @@ export class HandlerTransactions {
   }
 }
 
-/** Each open savepoint takes one more rollback. It fails only on a dead connection, which rolls back by itself. */
-async function rollBack(runner: QueryRunner): Promise<void> {
-  while (
-    runner.isTransactionActive &&
-    (await Promise.allSettled([runner.rollbackTransaction()]))[0].status === 'fulfilled'
-  );
+/** Each open savepoint takes one more rollback. */
+async function rollBackAll(runner: QueryRunner): Promise<void> {
+  while (runner.isTransactionActive) await runner.rollbackTransaction();
 }
 
 /** A handler that outlives its transaction would queue its next write behind the ROLLBACK, where it autocommits. */

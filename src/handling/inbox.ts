@@ -10,6 +10,7 @@ import { sql } from '../database/sql.js';
 import { WebhookStorageError } from '../database/storage-error.js';
 import type { WebhookMonitor } from '../monitoring/webhook-monitor.js';
 import type { WebhookReply } from '../schemes/contract.js';
+import { SMALL_BODY_BYTES } from './claimed-content.js';
 import { claimOne } from './event-leases.js';
 import {
   insertEvents,
@@ -89,21 +90,25 @@ export class Inbox {
         const { source, id: eventId, type, tenant } = event;
         this.monitor.report('event.received', { source, eventId, type, tenant, duplicate: !fresh.has(event) });
         if (!inline) continue;
-        if (!started.has(dedupeKey)) started.set(dedupeKey, this.answerDuplicate(arrival, dedupeKey));
+        if (!started.has(dedupeKey)) started.set(dedupeKey, this.answerDuplicate(arrival, type, dedupeKey));
         first ??= started.get(dedupeKey);
       }
       return first;
     });
   }
 
-  /** One row for each dedupe key. Taking the lease in the insert saves a claim, but a keyed event must wait its turn. */
+  /**
+   * One row for each dedupe key. Taking the lease in the insert saves a claim, but a keyed event must wait its turn,
+   * and a large one for memory.
+   */
   private plan(arrivals: readonly Arrival[]): Map<string, Insertion> {
     const lease = newId('ls');
     const insertions = new Map<string, Insertion>();
     for (const arrival of arrivals) {
       for (const { event, dedupeKey, payload, orderKey, version, inline } of arrival.events) {
         if (insertions.has(dedupeKey)) continue;
-        const leased = inline || (orderKey === null && this.worker.reserve(event.source));
+        const isSmall = event.rawBody.length <= SMALL_BODY_BYTES;
+        const leased = inline || (orderKey === null && isSmall && this.worker.reserve(event.source));
         insertions.set(dedupeKey, {
           event,
           dedupeKey,
@@ -165,24 +170,21 @@ export class Inbox {
   }
 
   /** Repeats the stored reply, waits for the copy that is running, or runs an event that failed once more. */
-  private async answerDuplicate({ source }: Arrival, dedupeKey: string): Promise<InlineResult> {
+  private async answerDuplicate({ source }: Arrival, type: string, dedupeKey: string): Promise<InlineResult> {
     const { db } = this;
+    const inline = this.registry.matching(source.name, type).find((handler) => handler.inline)!;
     const deadline = performance.now() + REPLY_WAIT_MS;
     try {
       for (let first = true; performance.now() < deadline; first = false) {
         const [row] = await db.rows<{
           seq: number;
-          type: string;
           status: string;
           reply: string | null;
           done: string | null;
           purged: number;
-        }>(sql`SELECT seq, type, status, reply, done, purged FROM ${db.tables.events} WHERE dedupe_key = ${dedupeKey}`);
+        }>(sql`SELECT seq, status, reply, done, purged FROM ${db.tables.events} WHERE dedupe_key = ${dedupeKey}`);
         if (!row) break;
-        const done = fromJsonLines<string>(row.done);
-        const answered = this.registry
-          .matching(source.name, row.type)
-          .some((handler) => handler.inline && done.includes(handler.name));
+        const answered = fromJsonLines<string>(row.done).includes(inline.name);
         const closed = row.status === 'failed' || row.status === 'ignored';
         if (closed && first && (await requeueEvents(db, sql`seq = ${row.seq}`, [row.status], 1)) > 0 && answered)
           this.worker.wake();
@@ -190,8 +192,10 @@ export class Inbox {
           return row.reply === null ? undefined : (JSON.parse(row.reply) as WebhookReply);
         if (closed && !first) return 'failed';
         const job = await claimOne(db, source, row.seq);
-        if (job) return await this.runInline(job);
-        await sleep(REPLY_POLL_MS);
+        if (!job) await sleep(REPLY_POLL_MS);
+        // The running copy may have stored its reply since the row was read.
+        else if (job.done.includes(inline.name)) await this.runner.release(job).then(() => this.worker.wake());
+        else return await this.runInline(job);
       }
     } catch (error) {
       this.monitor.log.trouble('Could not read the reply to a repeated webhook request', error);

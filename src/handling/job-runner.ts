@@ -17,6 +17,7 @@ import type { Job, Settlement } from './job.js';
 
 const GIVE_UP_AFTER_CRASHES = 4;
 const SETTLE_RETRY_MS = 250;
+const LARGE_BODY_BUDGET_BYTES = 32 * 1024 * 1024;
 
 /** Runs leased events: keeps their leases alive, calls their handlers, and stores how they ended. */
 export class JobRunner {
@@ -24,6 +25,7 @@ export class JobRunner {
   private readonly transactions: HandlerTransactions;
   private readonly settlements: GroupCommit<Settlement, boolean>;
   private readonly suspects = new Semaphore(1);
+  private readonly largeBodies = new Semaphore(LARGE_BODY_BUDGET_BYTES);
   private readonly renewal = new Poller(
     () => this.renew(),
     (error) => this.monitor.log.trouble('Could not renew the leases of running webhook events', error),
@@ -53,11 +55,16 @@ export class JobRunner {
   /** Resolves, and never rejects, once the outcome is stored. `onHandled` is called when the handlers have ended. */
   async run(job: Job, how: { inlineOnly?: boolean; onHandled?(): void } = {}): Promise<Outcome> {
     this.hold(job);
-    const outcome = await (job.crashCount < SUSPECT_AFTER_CRASHES
-      ? this.attempt(job, how.inlineOnly)
-      : this.attemptSuspect(job, how.inlineOnly));
+    const bytes = Math.min(job.deferred?.bytes ?? 0, LARGE_BODY_BUDGET_BYTES);
+    const isSuspect = job.crashCount >= SUSPECT_AFTER_CRASHES;
+    if (bytes > 0) await this.largeBodies.acquire(how.inlineOnly, bytes);
+    // Held until the outcome is stored, or the next suspect's crash would count against this one too.
+    if (isSuspect) await this.suspects.acquire();
+    const outcome = await (isSuspect ? this.attemptSuspect(job, how.inlineOnly) : this.attempt(job, how.inlineOnly));
     how.onHandled?.();
     if (outcome.stored || (await this.store(outcome))) this.report(outcome);
+    if (isSuspect) this.suspects.release();
+    if (bytes > 0) this.largeBodies.release(bytes);
     this.held.delete(job);
     return outcome;
   }
@@ -88,6 +95,11 @@ export class JobRunner {
   }
 
   private async attempt(job: Job, inlineOnly = false): Promise<Outcome> {
+    try {
+      if (job.deferred && !this.interrupted) job.event = { ...job.event, ...(await job.deferred.read()) };
+    } catch (error) {
+      return this.postpone(job, error);
+    }
     if (this.interrupted) return unstarted(job);
     const attempt = new Attempt(job, this.transactions, this.settings.options.around);
     this.held.set(job, attempt);
@@ -107,16 +119,17 @@ export class JobRunner {
         attempt: { at: Date.now(), durationMs: 0, errors: [{ handler: '', message: cause.message }] },
       };
     }
-    await this.suspects.acquire();
     try {
       const counted = !this.interrupted && (await presumeCrash(this.db, job));
       return counted ? await this.attempt(job, inlineOnly) : unstarted(job);
     } catch (error) {
-      this.monitor.log.trouble('Could not start a webhook event', error);
-      return unstarted(job);
-    } finally {
-      this.suspects.release();
+      return this.postpone(job, error);
     }
+  }
+
+  private postpone(job: Job, error: unknown): Outcome {
+    this.monitor.log.trouble('Could not start a webhook event', error);
+    return { ...unstarted(job), waitMs: SETTLE_RETRY_MS };
   }
 
   /** Keeps trying through an outage: a result that is dropped means that the handlers run again. */

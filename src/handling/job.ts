@@ -1,13 +1,16 @@
 import type { Source } from '../options/settings.js';
 import type { VerifiedEvent } from '../options/webhook-event.js';
 import type { WebhookReply } from '../schemes/contract.js';
+import type { Content } from './stored-content.js';
 
 /** A stored event that this process holds the lease of. */
 export interface Job {
   readonly seq: number;
   readonly lease: string;
   readonly source: Source;
-  readonly event: VerifiedEvent;
+  event: VerifiedEvent;
+  /** Set when `event` still lacks its body and payload. */
+  readonly deferred?: DeferredContent;
   readonly receivedAt: number;
   readonly trace: string | null;
   readonly orderKey: string | null;
@@ -23,6 +26,11 @@ export interface Job {
   readonly done: readonly string[];
   /** By the monotonic clock: until then, nobody else can have taken the lease. */
   safeUntil: number;
+}
+
+export interface DeferredContent {
+  readonly bytes: number;
+  read(): Promise<Content>;
 }
 
 /** One line of an event's `history`. */

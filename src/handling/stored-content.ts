@@ -12,11 +12,10 @@ export interface StoredRequest {
   body: Buffer | null;
 }
 
+export type Content = Pick<VerifiedEvent, 'payload' | 'rawBody' | 'headers' | 'params'>;
+
 /** Rebuilds what a handler saw when the event arrived. */
-export function contentOf(
-  request: StoredRequest,
-  payload: Buffer | null,
-): Pick<VerifiedEvent, 'payload' | 'rawBody' | 'headers' | 'params'> {
+export function contentOf(request: StoredRequest, payload: Buffer | null): Content {
   const headers = JSON.parse(request.headers) as WebhookHeaders;
   const { body } = request;
   return {

@@ -99,7 +99,7 @@ export abstract class Dialect {
   /** Resolves when the runner is connected and may be used. */
   abstract prepare(runner: QueryRunner): Promise<void>;
   /** Cuts a connection that has stopped answering. */
-  abstract abandon(runner: QueryRunner): Promise<void>;
+  protected abstract abandon(runner: QueryRunner): Promise<void>;
   abstract classify(error: { code?: unknown }): StorageFailure;
 
   abstract createSchema(): string[];
@@ -120,12 +120,25 @@ export abstract class Dialect {
   /** A table of `column` and its earliest `due_at`, read by skipping through an index on the two. */
   abstract earliestPer(table: Sql, column: string): Sql;
 
+  /**
+   * Keeps the runner's connection from being used again. A rollback can fail on a live one, as under node-postgres's
+   * `query_timeout`, and the next user's writes would then join the open transaction.
+   */
+  discard(runner: QueryRunner): void {
+    if (!runner.isReleased) void Promise.allSettled([this.abandon(runner)]);
+  }
+
   /** Deletes a bounded number of rows `t` that nobody has locked, and gives it. */
   deleteSome(session: Session, table: Sql, key: string, where: Sql, limit: number): Promise<number> {
     return session.atomically(async () => {
       const keys = await this.keys(session, key, this.pick({ table, key, where, limit, skipLocked: true }));
       return keys.length === 0 ? 0 : session.run(sql`DELETE FROM ${table} WHERE ${this.isIn(key, keys as string[])}`);
     });
+  }
+
+  /** A true condition that, where the database can, ends the open transaction once its client is silent this long. */
+  endsIfIdle(_ms: number): Sql {
+    return raw('1 = 1');
   }
 
   /** In a conflict's `set`: the value that could not be inserted. */

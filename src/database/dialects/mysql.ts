@@ -62,11 +62,12 @@ export class MysqlDialect extends StepwiseDialect {
     if (this.prepared.has(connection)) return;
     // The default isolation level would block inserts behind a claim.
     await runner.query('SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED');
-    await runner.query('SET SESSION innodb_lock_wait_timeout = 1');
+    // Only MariaDB runs the comment, which frees the locks of a process that froze.
+    await runner.query('SET SESSION innodb_lock_wait_timeout = 1 /*M!, idle_transaction_timeout = 5 */');
     this.prepared.add(connection);
   }
 
-  async abandon(runner: QueryRunner): Promise<void> {
+  protected async abandon(runner: QueryRunner): Promise<void> {
     ((await runner.connect()) as { destroy(): void }).destroy();
   }
 

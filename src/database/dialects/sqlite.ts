@@ -72,7 +72,7 @@ export class SqliteDialect extends StepwiseDialect {
     }
   }
 
-  async abandon(): Promise<void> {}
+  protected async abandon(): Promise<void> {}
 
   classify({ code }: { code?: unknown }): StorageFailure {
     if (String(code).startsWith('SQLITE_BUSY')) return 'contention';
