@@ -1,0 +1,43 @@
+// The suite must be able to fail: each of these runs a scenario on a copy of the product with one safeguard removed.
+import assert from 'node:assert/strict';
+import { Violation } from '../rig/ledger.mjs';
+import { freezePastLease } from './processes.mjs';
+import { stopPostgres } from './servers.mjs';
+
+function caught(name, mutation, scenario, kind) {
+  return {
+    name: `the ledger catches ${name}`,
+    mutation,
+    async run(rig) {
+      let violation;
+      await assert.rejects(scenario(rig), (error) => {
+        if (!(error instanceof Violation && error.kinds.includes(kind))) throw error;
+        return Boolean((violation = error));
+      });
+      return [violation.message];
+    },
+  };
+}
+
+export default [
+  caught(
+    'a removed fence',
+    {
+      file: 'src/handling/event-leases.ts',
+      find: 'sql`seq = ${job.seq} AND lease = ${job.lease}`',
+      replace: 'sql`seq = ${job.seq}`',
+    },
+    freezePastLease,
+    'effect repeated',
+  ),
+  caught(
+    'an answer sent before the commit',
+    {
+      file: 'src/handling/inbox.ts',
+      find: 'this.commits.add(arrival)',
+      replace: 'Promise.resolve(void this.commits.add(arrival).catch(() => {}))',
+    },
+    stopPostgres,
+    'lost',
+  ),
+];
