@@ -23,8 +23,11 @@ interface RedisClient {
  * Redis, the backend with a `client`, must not be waited for: it is never ready while the server is down.
  */
 async function closeWorker(worker: Worker): Promise<void> {
-  const backend: object | undefined = (worker as Partial<Worker>).getBackend?.();
-  if (backend && !('client' in backend)) await worker.waitUntilReady().catch(() => undefined);
+  const backend: { disconnectBlocking(): Promise<void> } | undefined = (worker as Partial<Worker>).getBackend?.();
+  if (backend && !('client' in backend)) {
+    // A forced close would leave the timer of its wait for a job running.
+    await Promise.allSettled([backend.disconnectBlocking(), worker.waitUntilReady()]);
+  }
   await worker.close(true);
 }
 

@@ -2,6 +2,7 @@ import { BullModule } from '@nestjs/bullmq';
 import { jest } from '@jest/globals';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WebhookConfigError } from 'nestjs-hookline';
+import { DataSource } from 'typeorm';
 import { waitFor } from '../support/app.js';
 import { hang } from '../support/partner.js';
 import { mockDns, startProxy, stopServers } from './network.js';
@@ -24,7 +25,11 @@ describe('start-up', () => {
     [{ allowNetworks: ['10/8'] }, /outbound.allowNetworks/],
     [{ proxy: 'me:hunter2@proxy' }, /outbound.proxy/],
   ])('refuses bad options %#', async (outbound, cause) => {
+    const opened = jest.spyOn(DataSource.prototype, 'initialize');
     const error = await rig.start({ outbound }).catch((thrown) => thrown);
+    // Nest closes nothing after a provider has failed, so the app's own data source is still open.
+    const [appSource] = opened.mock.contexts as DataSource[];
+    if (appSource!.isInitialized) await appSource!.destroy();
     expect(error).toBeInstanceOf(WebhookConfigError);
     expect(error.message).toMatch(cause);
     expect(error.message).not.toContain('hunter2');
