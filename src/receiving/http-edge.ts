@@ -24,7 +24,14 @@ export class HttpEdge {
   ) {
     this.controllers = new Map(discovery.getControllers().map((wrapper) => [wrapper.metatype as Type, wrapper]));
     // Swagger and a middleware's forRoutes(Controller) read the routes before `beforeRoutes` is called.
-    for (const controller of this.controllers.keys()) buildRoutes(controller, registry.methodsOf(controller), settings);
+    for (const controller of this.controllers.keys()) {
+      try {
+        buildRoutes(controller, registry.methodsOf(controller), settings);
+      } catch (error) {
+        // `beforeRoutes` throws it again, when there is an app to close. A worker without HTTP has no use for routes.
+        if (!(error instanceof WebhookConfigError)) throw error;
+      }
+    }
   }
 
   async beforeRoutes(): Promise<void> {
