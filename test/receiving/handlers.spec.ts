@@ -679,7 +679,7 @@ describe('order', () => {
     scheme: 'stripe',
     secret: 'whsec_x',
     orderingKey: ({ payload }) => payload.data.object.id,
-    version: ({ payload }) => payload.created,
+    version: ({ payload, type }) => payload.created * 2 + (type.endsWith('.created') ? 0 : 1),
   };
   const ordered: SourceOptions = {
     ...HMAC,
@@ -742,7 +742,7 @@ describe('order', () => {
     const change = (type: string, created: number, status: string) =>
       event(`customer.subscription.${type}`, { created, data: { object: { id: 'sub_1', status } } });
     const created = change('created', 100, 'incomplete');
-    await instances[0].post('/stripe', change('updated', 101, 'active'), stripe);
+    await instances[0].post('/stripe', change('updated', 100, 'active'), stripe);
     await instances[1].post('/stripe', created, stripe);
     await instances[0].stored(created.id);
     expect(subscriptions.get('sub_1')).toBe('active');

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { request, type OutgoingHttpHeaders } from 'node:http';
+import { createRequire } from 'node:module';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Controller } from '@nestjs/common';
 import {
@@ -79,11 +80,24 @@ export class Rig {
 
 type Options = Omit<AppOptions, 'database'>;
 
+/** Each app would have an in-memory database of its own, so on SQLite they are all handed one connection. */
+function sharedByApps(database: TestDatabase) {
+  if (database.kind !== 'sqlite') return database;
+  const Sqlite = createRequire(import.meta.url)('better-sqlite3');
+  const connection = Object.assign(new Sqlite(database.options.database), { close() {} });
+  Object.assign(database.options, {
+    driver: function () {
+      return connection;
+    },
+  });
+  return database;
+}
+
 /** One database for a spec file. An app closes with the test, or with the block when it is `shared`. */
 export function useApps() {
   let database: TestDatabase;
   const open: TestApp[] = [];
-  beforeAll(async () => void (database = await createTestDatabase()), 60_000);
+  beforeAll(async () => void (database = sharedByApps(await createTestDatabase())), 60_000);
   afterEach(() => Promise.all(open.splice(0).map((app) => app.close())));
   afterAll(() => database.drop());
 

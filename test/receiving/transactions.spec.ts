@@ -146,7 +146,7 @@ onRealServer('with several transactions open', () => {
     const gates = [gate(), gate()];
     let started = 0;
     work = () => gates[started++].opened;
-    for (const _ of gates) await rig.post('/hooks', event('write'));
+    for (let sent = 0; sent < gates.length; sent++) await rig.post('/hooks', event('write'));
     const payload = event('ask');
     const answer = rig.post('/hooks', payload);
     await rig.stored(payload.id, 'pending');
