@@ -72,7 +72,7 @@ describe('migrations', () => {
     expect([await list(false), await list(true)]).toEqual([[], []]);
     expect(await structureOf(dataSource)).toEqual(newer);
 
-    for (const _ of webhookMigrations) await dataSource.undoLastMigration();
+    for (let left = webhookMigrations.length; left > 0; left--) await dataSource.undoLastMigration();
     expect(ours(await tablesOf(dataSource))).toEqual([]);
   });
 
