@@ -222,6 +222,12 @@ describe('with nestjs-cls', () => {
   type Host = transactional.TransactionHost<adapter.TransactionalAdapterTypeOrm>;
   const tenants: unknown[] = [];
 
+  // On PostgreSQL, BullMQ creates its tables on first use, which could outlast the app.
+  beforeAll(async () => {
+    const queue = new (require('bullmq').Queue)('ready', { connection: apps.database().queueConnection });
+    await queue.waitUntilReady().finally(() => queue.close());
+  }, 60_000);
+
   @Injectable()
   class Ledger {
     constructor(
