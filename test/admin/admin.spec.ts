@@ -1,4 +1,12 @@
-import { Module, SetMetadata, UnauthorizedException, ValidationPipe, VersioningType } from '@nestjs/common';
+import {
+  Inject,
+  Module,
+  SetMetadata,
+  UnauthorizedException,
+  UseGuards,
+  ValidationPipe,
+  VersioningType,
+} from '@nestjs/common';
 import { Reflector } from '@nestjs/core';
 import { DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
 import { Test } from '@nestjs/testing';
@@ -88,9 +96,14 @@ describe('set-up', () => {
     await expect(module.compile()).rejects.toThrow(message);
   });
 
-  it('mounts twice, takes injected options, and serves an app that neither sends nor receives', async () => {
+  it('mounts twice, takes injected options and guards, and serves an app that neither sends nor receives', async () => {
     @Module({ providers: [{ provide: 'path', useValue: '/portal/' }], exports: ['path'] })
     class Config {}
+
+    class SessionGuard {
+      @Inject('path') path: string;
+      canActivate = (context) => Boolean((context.switchToHttp().getRequest().user = `Sign in to ${this.path}`));
+    }
 
     const { url, close } = await startApp({
       database,
@@ -102,7 +115,11 @@ describe('set-up', () => {
         WebhooksAdminModule.forRootAsync({
           imports: [Config],
           inject: ['path'],
-          useFactory: async (path) => ({ path, authorize: () => Promise.reject(new UnauthorizedException('Sign in')) }),
+          routeDecorators: [UseGuards(SessionGuard)],
+          useFactory: async (path) => ({
+            path,
+            authorize: ({ user }) => Promise.reject(new UnauthorizedException(user)),
+          }),
         }),
       ],
     });
@@ -114,7 +131,7 @@ describe('set-up', () => {
       expect((await fetch(`${url}/webhooks/admin/`, { headers: { cookie: cookieFor(OPERATOR) } })).status).toBe(200);
       const refused = await call(false, 'GET /session');
       expect([refused.status, refused.headers.get('www-authenticate')]).toEqual([401, 'Basic realm="Webhooks"']);
-      expect((await clientOf(`${url}/portal`)(OPERATOR, 'GET /session')).body.message).toBe('Sign in');
+      expect((await clientOf(`${url}/portal`)(OPERATOR, 'GET /session')).body.message).toBe('Sign in to /portal/');
     } finally {
       await close();
     }
