@@ -62,6 +62,8 @@ export function assertValid(
   Failure: new (message: string) => Error,
 ): void {
   if (!isRecord(input)) throw new Failure(`${label} must be an object.`);
+  // class-validator finds the rules through this key.
+  if (Object.hasOwn(input, 'constructor')) throw new Failure(`${label}.constructor is not known: remove it.`);
   const subject = Object.setPrototypeOf({ ...input }, rules.prototype as object) as object;
   const problems = validateSync(subject, { whitelist: true, forbidNonWhitelisted: true }).map(
     ({ property, constraints }) =>

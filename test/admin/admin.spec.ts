@@ -90,6 +90,7 @@ describe('set-up', () => {
     [{ authorize: true }, 'options.authorize must be a function'],
     [{ authorize, trustedOrigins: ['https://a.example/'] }, 'options.trustedOrigins must be'],
     [{ authorize, pth: 'x' }, 'options.pth is not known'],
+    [{ authorize, constructor: null }, 'options.constructor is not known'],
     [{ authorize }, 'needs WebhooksModule.forRoot()'],
   ])('does not start with %j', async (options, message) => {
     const module = Test.createTestingModule({ imports: [WebhooksAdminModule.forRoot(options)] });
