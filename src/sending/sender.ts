@@ -1,8 +1,10 @@
 import type { LazyModuleLoader } from '@nestjs/core';
 import { messageOf, WebhookConfigError } from '../common/errors.js';
 import { Poller } from '../common/poller.js';
+import { Semaphore } from '../common/semaphore.js';
 import { comesTrue } from '../common/waiting.js';
 import type { Database } from '../database/database.js';
+import type { Session } from '../database/session.js';
 import type { WebhookMonitor } from '../monitoring/webhook-monitor.js';
 import type { AmbientTransactions } from '../options/options.js';
 import type { OutboundSettings } from '../options/settings.js';
@@ -20,6 +22,7 @@ import { AddressPolicy, HttpTransport } from './transport/index.js';
 import type { WakeQueue } from './wake-queue.js';
 
 const SWEEP_EVERY_MS = 1_000;
+const REGISTRATIONS_AT_ONCE = 3;
 
 /** The sending side of one instance. It is loaded only when `outbound` is set. */
 export class Sender {
@@ -27,6 +30,7 @@ export class Sender {
   readonly policy: AddressPolicy;
   readonly outbox: Outbox;
   private readonly transport: HttpTransport;
+  private readonly registrations = new Semaphore(REGISTRATIONS_AT_ONCE);
   private readonly pump: LanePump;
   private readonly sweep = new Poller(
     async () => {
@@ -95,6 +99,12 @@ export class Sender {
     const kept = this.pump.hasRoom ? LANES_PER_STATEMENT : 0;
     if (kept > 0) this.pump.wake(lanes.slice(0, kept), true);
     if (lanes.length > kept) this.queue?.announce(lanes.slice(kept));
+  }
+
+  /** An import of thousands of endpoints waits here. In the pool's queue it would time out, and stall emits and leases. */
+  async register<T>(write: (session: Session) => Promise<T>): Promise<T> {
+    await this.registrations.acquire();
+    return this.db.transaction(write).finally(() => this.registrations.release());
   }
 
   sweepNow(): void {

@@ -11,6 +11,7 @@ Module({ imports: [TypeOrmModule.forRoot(database), WebhooksModule.forRoot({ out
 
 const app = await NestFactory.createApplicationContext(App, { logger: ['error'] });
 await app.get(WebhookDispatcher).emit('a', 'before', { tenant });
+process.send('emitted');
 await once(process, 'message');
 const closed = app.close();
 process.disconnect();

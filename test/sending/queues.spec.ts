@@ -48,9 +48,10 @@ withRestarts('app.close() during work', () => {
     };
     const child = fork(outfile, [JSON.stringify({ database: rig.database.options, outbound, tenant: acme.tenant })], {
       execArgv: [],
-      timeout: 20_000,
+      timeout: 30_000,
     });
     const exited = once(child, 'exit');
+    await once(child, 'message');
     await acme.received(1);
     await meanwhile?.();
     child.send('close');

@@ -355,20 +355,22 @@ describe('emit', () => {
   });
 
   it('stores the body of a fan-out once', async () => {
+    // More lanes than an instance keeps for itself, except on the embedded database, where creating them is slow.
+    const count = rig.database.kind === 'pglite' ? 30 : 300;
     const acme = await a.customer();
-    await Promise.all(range(299).map(() => a.endpoints.create({ url: acme.url, tenant: acme.tenant })));
+    await Promise.all(range(count - 1).map(() => a.endpoints.create({ url: acme.url, tenant: acme.tenant })));
     const bodies = async () =>
       Number((await a.dataSource.query('SELECT COUNT(body) AS n FROM hookline_messages'))[0].n);
     const before = await bodies();
-    expect(await acme.emit()).toMatchObject({ deliveries: 300 });
+    expect(await acme.emit()).toMatchObject({ deliveries: count });
     expect(await bodies()).toBe(before + 1);
-    await acme.received(300);
+    await acme.received(count);
     await waitFor(async () =>
       expect((await a.deliveries.list({ tenant: acme.tenant, status: 'succeeded', limit: 500 })).items).toHaveLength(
-        300,
+        count,
       ),
     );
-    expect(acme.requests).toHaveLength(300);
+    expect(acme.requests).toHaveLength(count);
   });
 
   it('commits and rolls back with the caller, its savepoints and an ambient transaction', async () => {

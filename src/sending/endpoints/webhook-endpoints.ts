@@ -82,7 +82,7 @@ export class WebhookEndpoints {
     const id = newId('ep');
     const settings = { ...DEFAULTS, ...changes.settings } as EndpointSettings;
     const secrets: EndpointSecrets = { secret: newSecret(), previous: [], headers: {}, ...changes.secrets };
-    const endpoint = await db.transaction(async (session) => {
+    const endpoint = await this.sender.register(async (session) => {
       await session.run(sql`
         INSERT INTO ${db.tables.endpoints} (id, created_at, status, tenant, tenant_key, settings, sealed)
         VALUES (${id}, ${db.dialect.now}, 'active', ${tenant}, ${tenantKey(tenant)}, ${JSON.stringify(settings)}, ${box.seal(secrets, id)})`);
