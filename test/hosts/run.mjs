@@ -12,9 +12,9 @@ import { copyCheckout, install, WORKSPACE } from './workspace.mjs';
 // The Nest 11 host pins the oldest versions that the peer ranges allow.
 const HOSTS = {
   'nest12-esm': { source: tarball, queue: ['@nestjs/bullmq@12.0.0', 'bullmq@6.9.0', 'ioredis@6.2.0'] },
-  'nest11-cjs': { source: gitUrl, queue: ['@nestjs/bullmq@11.0.0', 'bullmq@5.72.0'] },
+  'nest11-cjs': { source: gitUrl, queue: ['@nestjs/bullmq@11.0.0', 'bullmq@5.0.0'] },
 };
-const EXIT_TIMEOUT_MS = 120_000;
+const STEP_TIMEOUT_MS = 600_000;
 
 async function tarball() {
   const cwd = copyCheckout('packed');
@@ -49,7 +49,7 @@ function assertOurDeclarationsCompile(cwd) {
 
 function stepsFor(name, DATABASE_URL) {
   const cwd = join(WORKSPACE, name);
-  const inApp = { cwd, env: { ...process.env, DATABASE_URL, REDIS_URL: redis.url }, timeout: EXIT_TIMEOUT_MS };
+  const inApp = { cwd, env: { ...process.env, DATABASE_URL, REDIS_URL: redis.url }, timeout: STEP_TIMEOUT_MS };
   const compile = (filter) => {
     cpSync(join(import.meta.dirname, 'app'), cwd, { recursive: true, filter });
     return node(['node_modules/typescript/bin/tsc'], { cwd });

@@ -50,3 +50,11 @@ export async function until(isDone: () => boolean | Promise<boolean>): Promise<v
     await sleep(20);
   }
 }
+
+/** The timer holds nothing open itself, so it fires only if app.close() left something running. */
+export function failUnlessProcessExits(): void {
+  setTimeout(() => {
+    console.error('Still running after app.close():', process.getActiveResourcesInfo());
+    process.exit(1);
+  }, 8_000).unref();
+}

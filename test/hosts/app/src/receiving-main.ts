@@ -1,5 +1,8 @@
-// Nothing here calls process.exit: the process ends only if app.close() left nothing running.
-import { it } from 'node:test';
+import { after, describe, it } from 'node:test';
+import { failUnlessProcessExits } from './host.js';
 import { receivingJob } from './receiving-job.js';
 
-receivingJob(it);
+describe('receiving', () => {
+  receivingJob(it);
+  after(failUnlessProcessExits);
+});
