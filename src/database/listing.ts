@@ -1,13 +1,15 @@
 import { WebhookInputError } from '../common/errors.js';
 import { keyOf } from '../common/keys.js';
 import { tenantKey, tenantOf } from '../common/tenant.js';
-import { isTypePattern, isWildcard, TYPE_PATTERN_HINT } from '../common/type-patterns.js';
+import { isTypePattern, isWildcard, matchesType, TYPE_PATTERN_HINT } from '../common/type-patterns.js';
 import { assertValid, CheckedElsewhere, CountRule, DateRule, isListOf, Rule } from '../common/validation.js';
 import type { Database } from './database.js';
 import { allOf, join, raw, sql, type Sql } from './sql.js';
 
 const DEFAULT_PAGE = 50;
 const LARGEST_PAGE = 1_000;
+const MOST_TYPES = 2_000;
+const MOST_MERGED_TYPES = 16;
 /** Rows that one statement of a bulk action touches. */
 export const BULK_BATCH = 500;
 
@@ -105,6 +107,27 @@ export function withinTimes({ since, until }: CommonFilter<unknown>): Sql {
 
 export function eachStatus(statuses: readonly string[]): Sql[] {
   return statuses.map((status) => sql`status = ${status}`);
+}
+
+/**
+ * The ranges of the type index that hold a type, or the few types with a prefix. A prefix of many types has none:
+ * it is common enough to be found by reading the newest rows.
+ */
+export async function typeBranches(
+  db: Database,
+  table: Sql,
+  type: string | undefined,
+  statuses: readonly Sql[],
+): Promise<readonly Sql[] | undefined> {
+  if (type === undefined) return undefined;
+  if (!isWildcard(type)) return statuses;
+  const { dialect } = db;
+  const known = await db.rows<{ type_key: string; type: string }>(sql`
+    SELECT type_key, (SELECT type FROM ${table} t WHERE t.type_key = k.type_key ORDER BY t.status, t.created_at ${dialect.limit(1)}) AS type
+    FROM ${dialect.earliestPer(table, 'type_key', 'status')} k LIMIT ${MOST_TYPES}`);
+  const matching = known.filter((row) => matchesType(type, row.type));
+  if (known.length === MOST_TYPES || matching.length > MOST_MERGED_TYPES) return undefined;
+  return matching.flatMap((row) => statuses.map((status) => sql`type_key = ${row.type_key} AND ${status}`));
 }
 
 /** A set of rows. Each branch is one range of an index that ends in `created_at, seq`; the branches are merged. */

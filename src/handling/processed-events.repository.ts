@@ -15,6 +15,7 @@ import {
   ofTenant,
   ofType,
   pageOf,
+  typeBranches,
   withinTimes,
   type BulkOptions,
   type CommonFilter,
@@ -195,10 +196,11 @@ export class ProcessedEventsRepository {
         where: sql`(${allOf([where, status && statuses[0]])}) IS TRUE`,
       };
     }
-    const hasIndex = tenant !== undefined || source !== undefined || (type !== undefined && !type.endsWith('*'));
-    const branches = hasIndex
-      ? statuses
-      : (await this.sources()).flatMap(({ name }) => statuses.map((each) => sql`source = ${name} AND ${each}`));
+    const branches =
+      (await typeBranches(this.db, tables.events, type, statuses)) ??
+      (tenant !== undefined || source !== undefined
+        ? statuses
+        : (await this.sources()).flatMap(({ name }) => statuses.map((each) => sql`source = ${name} AND ${each}`)));
     return { table: tables.events, branches, where };
   }
 

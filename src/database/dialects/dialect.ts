@@ -117,8 +117,8 @@ export abstract class Dialect {
   abstract updateSome<Row>(session: Session, update: UpdateSome): Promise<Row[]>;
   /** Runs one query for each key, with that key's limit, and joins the results. */
   abstract forEachKey(limits: ReadonlyMap<string, number>, query: (key: Sql, limit: Sql) => Sql): Sql;
-  /** A table of `column` and its earliest `due_at`, read by skipping through an index on the two. */
-  abstract earliestPer(table: Sql, column: string): Sql;
+  /** A table of `column` and its least `of`, by default `due_at`, read by skipping through an index on the two. */
+  abstract earliestPer(table: Sql, column: string, of?: string): Sql;
 
   /**
    * Keeps the runner's connection from being used again. A rollback can fail on a live one, as under node-postgres's
@@ -127,6 +127,9 @@ export abstract class Dialect {
   discard(runner: QueryRunner): void {
     if (!runner.isReleased) void Promise.allSettled([this.abandon(runner)]);
   }
+
+  /** Keeps a connection's failure from ending the process. */
+  guardPool(_dataSource: DataSource): void {}
 
   /** Deletes a bounded number of rows `t` that nobody has locked, and gives it. */
   deleteSome(session: Session, table: Sql, key: string, where: Sql, limit: number): Promise<number> {

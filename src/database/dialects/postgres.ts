@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events';
 import type { DataSource, QueryRunner } from 'typeorm';
 import type { Session } from '../session.js';
 import { join, numeral, raw, sql, type Sql } from '../sql.js';
@@ -62,6 +63,15 @@ export class PostgresDialect extends Dialect {
 
   appPoolSize({ options }: DataSource): number {
     return (options.extra as { max?: number } | undefined)?.max ?? (options as { poolSize?: number }).poolSize ?? 10;
+  }
+
+  /**
+   * TypeORM listens for a connection's errors a moment after the pool has stopped doing so. A server that shuts down
+   * just as it welcomes a connection hits that gap. The next statement reports the failure.
+   */
+  override guardPool({ driver }: DataSource): void {
+    const pool = (driver as { master?: EventEmitter }).master;
+    pool?.on('connect', (client: EventEmitter) => client.on('error', () => {}));
   }
 
   async prepare(runner: QueryRunner): Promise<void> {
@@ -170,10 +180,10 @@ export class PostgresDialect extends Dialect {
       LATERAL (${query(raw('wanted.name'), raw('LIMIT wanted.most'))}) found`;
   }
 
-  earliestPer(table: Sql, name: string): Sql {
-    const column = raw(name);
+  earliestPer(table: Sql, name: string, of = 'due_at'): Sql {
+    const [column, value] = [raw(name), raw(of)];
     const first = (after: Sql): Sql =>
-      sql`(SELECT ${column}, due_at FROM ${table} WHERE due_at IS NOT NULL AND ${column} > ${after} ORDER BY ${column}, due_at ${this.limit(1)})`;
+      sql`(SELECT ${column}, ${value} FROM ${table} WHERE ${value} IS NOT NULL AND ${column} > ${after} ORDER BY ${column}, ${value} ${this.limit(1)})`;
     return sql`(
       WITH RECURSIVE skips AS (${first(raw("''"))} UNION ALL SELECT later.* FROM skips, LATERAL ${first(sql`skips.${column}`)} later)
       SELECT * FROM skips)`;

@@ -97,8 +97,9 @@ export abstract class StepwiseDialect extends Dialect {
     );
   }
 
-  earliestPer(table: Sql, name: string): Sql {
-    return sql`(SELECT ${raw(name)}, MIN(due_at) AS due_at FROM ${table} WHERE due_at IS NOT NULL GROUP BY ${raw(name)})`;
+  earliestPer(table: Sql, name: string, of = 'due_at'): Sql {
+    const [column, value] = [raw(name), raw(of)];
+    return sql`(SELECT ${column}, MIN(${value}) AS ${value} FROM ${table} WHERE ${value} IS NOT NULL GROUP BY ${column})`;
   }
 
   private cells<Item>({ items, columns }: Rows<Item>): SqlValue[][] {

@@ -12,6 +12,7 @@ import {
   ofTenant,
   ofType,
   pageOf,
+  typeBranches,
   withinTimes,
   type BulkOptions,
   type Page,
@@ -66,7 +67,7 @@ export class WebhookDeliveries {
   /** Newest first. */
   async list({ limit, cursor, ...filter }: DeliveryFilter & Paging = {}): Promise<Page<WebhookDelivery>> {
     const { db } = this.sender;
-    const { items, nextCursor } = await pageOf(db, this.select(filter), { limit, cursor });
+    const { items, nextCursor } = await pageOf(db, await this.select(filter), { limit, cursor });
     return { items: (await this.read(db.dialect.isIn('seq', items))).map(deliveryFrom), nextCursor };
   }
 
@@ -116,7 +117,7 @@ export class WebhookDeliveries {
       sender.wake(distinct(lanes));
       return lanes.length;
     };
-    return inBatches(sender.db, this.select({ ...filter, status }), replay, options);
+    return inBatches(sender.db, await this.select({ ...filter, status }), replay, options);
   }
 
   /** Cancels one delivery, or the pending and held ones that match a filter, and gives the number. */
@@ -125,13 +126,17 @@ export class WebhookDeliveries {
     const filter = typeof which === 'string' ? { ids: [(await this.mustGet(which)).id] } : which;
     const cancel = (seqs: number[]): Promise<number> =>
       db.retrying((session) => cancelDeliveries(session, db.dialect.isIn('seq', seqs)));
-    return this.withdraw(this.select(checkNamed(filter), ['pending', 'held']), cancel, options);
+    return this.withdraw(await this.select(checkNamed(filter), ['pending', 'held']), cancel, options);
   }
 
   /** Erases bodies, one-off targets and replies, keeps idempotency keys, and gives the number. Open deliveries are cancelled. */
   async purge(filter: PurgeFilter = {}, options?: BulkOptions): Promise<number> {
     const { db } = this.sender;
-    return this.withdraw(this.select(checkPurge(filter, this.tenant)), (seqs) => purgeDeliveries(db, seqs), options);
+    return this.withdraw(
+      await this.select(checkPurge(filter, this.tenant)),
+      (seqs) => purgeDeliveries(db, seqs),
+      options,
+    );
   }
 
   private get sender(): Sender {
@@ -174,7 +179,10 @@ export class WebhookDeliveries {
       FROM ${db.tables.deliveries} WHERE ${where} ORDER BY created_at DESC, seq DESC`);
   }
 
-  private select(filter: DeliveryFilter, anyOf: readonly DeliveryStatus[] = DELIVERY_STATUSES): Selection {
+  private async select(
+    filter: DeliveryFilter,
+    anyOf: readonly DeliveryStatus[] = DELIVERY_STATUSES,
+  ): Promise<Selection> {
     assertValid(DeliveryFilterRules, filter, 'filter', WebhookInputError);
     const { dialect, tables } = this.sender.db;
     const { status, endpointId, messageId, ids } = filter;
@@ -185,8 +193,10 @@ export class WebhookDeliveries {
       withinTimes(filter),
       endpointId !== undefined && sql`lane = ${endpointId}`,
     ]);
-    if (ids === undefined && messageId === undefined)
-      return { table: tables.deliveries, branches: eachStatus(statuses), where };
+    if (ids === undefined && messageId === undefined) {
+      const byType = await typeBranches(this.sender.db, tables.deliveries, filter.type, eachStatus(statuses));
+      return { table: tables.deliveries, branches: byType ?? eachStatus(statuses), where };
+    }
 
     const ofMessages = dialect.isIn('message_id', ids?.filter((id) => isId('msg', id)) ?? []);
     const ofMessage = messageId === undefined ? undefined : sql`message_id = ${messageId}`;
