@@ -57,7 +57,8 @@ export class Database {
       maxQueryExecutionTime: undefined,
       ...dialect.ownOptions(app),
     } as DataSourceOptions);
-    return new Database(app, await own.initialize(), dialect);
+    for (const dataSource of [app, await own.initialize()]) dialect.guardPool(dataSource);
+    return new Database(app, own, dialect);
   }
 
   /** Creates or upgrades the tables. */

@@ -64,7 +64,10 @@ async function work(queue, { isLastTry = false } = {}) {
         report('slow', `${error.message} It runs once more, with nothing beside it.`);
         tooSlow.push(scenario);
       } else {
-        report('FAIL', `${error.stack}\n${rig.logTails()}`);
+        report(
+          'FAIL',
+          [error.stack, ...rig.instances.map((instance) => instance.logTail())].join('\n--- app log ---\n'),
+        );
         totals.failed++;
       }
     }

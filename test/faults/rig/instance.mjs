@@ -1,6 +1,6 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, openSync } from 'node:fs';
+import { closeSync, openSync, readFileSync } from 'node:fs';
 import { Agent } from 'node:http';
 import { post, sleep, until } from './tools.mjs';
 
@@ -83,6 +83,10 @@ export class Instance {
     return JSON.parse(text);
   }
 
+  logTail() {
+    return readFileSync(this.logFile, 'utf8').slice(-1_500);
+  }
+
   remove() {
     this.#removed = true;
     this.#child?.kill('SIGKILL');
@@ -96,6 +100,8 @@ export class Instance {
       execArgv: ['--max-old-space-size=256', ...(clockShiftMs ? ['--import', SHIFT_CLOCK] : [])],
       env: { ...process.env, TZ: timeZone, CLOCK_SHIFT_MS: clockShiftMs, NO_COLOR: '1' },
       stdio: ['ignore', log, log, 'ipc'],
+      // Linux shares the processor out by session, and each PostgreSQL backend has one of its own.
+      detached: true,
     }));
     closeSync(log);
     child.on('message', ({ port, clockMs }) => {
@@ -108,7 +114,8 @@ export class Instance {
     child.on('exit', (code, signal) => {
       this.serving = false;
       this.#falseStarts = child.listens ? 0 : this.#falseStarts + 1;
-      if (child.listens && !child.signalled) this.deaths.push({ pid: child.pid, cause: signal ?? `exit code ${code}` });
+      if (child.listens && !child.signalled)
+        this.deaths.push({ pid: child.pid, cause: `${signal ?? code} after ${this.logTail()}` });
       this.#spawn();
     });
   }

@@ -6,11 +6,16 @@ import { HOST } from './tools.mjs';
 const READY = Buffer.from('Z\0\0\0\x05');
 const IDLE = 'I'.charCodeAt(0);
 
+const endsReply = (bytes) => bytes.subarray(-READY.length - 1, -1).equals(READY);
+const FAREWELL = Buffer.from('E\0\0\0\x22SFATAL\0C57P01\0Mshutting down\0\0');
+
 /** Stands between the apps and PostgreSQL, to cut connections and to lose the replies to commits. */
 export class DatabaseProxy {
   #links = new Set();
   #traps = new Set();
   #server;
+  /** This many new connections get the server's shutdown error in the same packet as its welcome. */
+  farewells = 0;
 
   async listen(databasePort) {
     this.#server = createServer({ noDelay: true }, (client) => this.#link(client, databasePort)).listen(0, HOST);
@@ -47,6 +52,7 @@ export class DatabaseProxy {
   #link(client, port) {
     const server = connect({ host: HOST, port, noDelay: true });
     let trap;
+    let isNew = true;
     let reply = Buffer.alloc(0);
     const link = {
       cut: () => {
@@ -70,9 +76,16 @@ export class DatabaseProxy {
       server.write(chunk);
     });
     server.on('data', (chunk) => {
+      if (isNew && endsReply(chunk)) {
+        isNew = false;
+        if (this.farewells > 0) {
+          this.farewells--;
+          return void client.end(Buffer.concat([chunk, FAREWELL]));
+        }
+      }
       if (!trap) return void client.write(chunk);
       reply = Buffer.concat([reply, chunk]);
-      if (!reply.subarray(-READY.length - 1, -1).equals(READY)) return;
+      if (!endsReply(reply)) return;
       if (reply.at(-1) === IDLE) {
         trap.sprung = true;
         if (!trap.silently) link.cut();

@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { createHmac } from 'node:crypto';
-import { mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import pg from 'pg';
 import { startPostgres, startRedis } from '../../support/servers.mjs';
@@ -119,10 +119,6 @@ export class Rig {
     } finally {
       for (const [each] of [...children, [pid]]) process.kill(each, 'SIGCONT');
     }
-  }
-
-  logTails() {
-    return this.instances.map(({ logFile }) => `${logFile}:\n${readFileSync(logFile, 'utf8').slice(-700)}`).join('\n');
   }
 
   async close() {

@@ -9,6 +9,7 @@ const MIB = 1024 * 1024;
 const BODY_LIMIT = 5 * MIB;
 const RESIDENT_LIMIT_MIB = 640;
 const AT_ONCE = 200;
+const PIECE_BYTES = 128 * 1024;
 
 async function peakMemory(rig) {
   const peaks = await Promise.all(rig.instances.map(async (instance) => (await instance.control('memory')).peakMiB));
@@ -37,13 +38,24 @@ function badRequests() {
   ];
 }
 
-async function refuseAll({ port }, { name, status, limitMs, ...request }) {
+async function refuseAll({ port }, { name, status, limitMs, body, ...request }) {
   // A connection of its own for each, kept alive as a provider's is.
   const headers = { ...request.headers, connection: 'keep-alive' };
+  if (!headers['transfer-encoding']) headers['content-length'] = body.length;
+  // In pieces, or copying a gigabyte into the sockets would hold up this process and be timed as the answer.
+  const beginsAt = now() + 500;
+  const write = async (out) => {
+    // All are connected by then, so that the bodies really come at once.
+    await sleep(beginsAt - now());
+    for (let at = 0; at < body.length && !out.destroyed; at += PIECE_BYTES) {
+      await new Promise((written) => out.write(body.slice(at, at + PIECE_BYTES), () => setImmediate(written)));
+    }
+    out.end();
+  };
   const answers = await Promise.all(
-    times(AT_ONCE, () => post({ port, agent: false }, '/main', { ...request, headers, timeoutMs: 30_000 })),
+    times(AT_ONCE, () => post({ port, agent: false }, '/main', { headers, write, timeoutMs: 30_000 })),
   );
-  const slowestMs = Math.max(...answers.map(({ tookMs }) => tookMs));
+  const slowestMs = now() - beginsAt;
   within(limitMs ?? 15_000, slowestMs, `Refusing ${name} bodies`);
   const wrong = answers.filter((answer) => answer.status !== status && (limitMs || answer.status !== 503));
   assert.deepEqual(wrong.slice(0, 3), [], `${name}: ${wrong.length} answers were not ${status}.`);

@@ -97,6 +97,9 @@ export default [
           await load.progress(10);
           assert.ok(rig.proxy.cut() > 0);
         }
+        rig.proxy.farewells = 20;
+        rig.proxy.cut();
+        await until('connections to end as they open', () => rig.proxy.farewells === 0);
       }),
   },
   {
