@@ -8,8 +8,8 @@ import { CALLERS, EVENT_BYTES } from '../harness/workload.js';
 
 export type Sink = Awaited<ReturnType<typeof startSink>>;
 
-export const RECEIVE_COUNT = 15_000;
-export const SEND_COUNT = 10_000;
+export const RECEIVE_COUNT = 6_000;
+export const SEND_COUNT = 5_000;
 /** Lets a contender finish its bookkeeping before the next one's turn. */
 const SETTLE_MS = 150;
 

@@ -5,6 +5,19 @@ export function keyOf(...parts: readonly (string | null)[]): string {
   return hash('sha256', JSON.stringify(parts), 'base64url').slice(0, 32);
 }
 
+const MOST_REMEMBERED = 1_000;
+const remembered = new Map<string, string>();
+
+/** `keyOf` for a value that keeps coming back, such as a type. */
+export function keyOfCommon(value: string): string {
+  let key = remembered.get(value);
+  if (key !== undefined) return key;
+  if (remembered.size === MOST_REMEMBERED) remembered.clear();
+  key = keyOf(value);
+  if (value.length <= 255) remembered.set(value, key);
+  return key;
+}
+
 const RANDOM_BYTES = 10;
 const entropy = Buffer.alloc(RANDOM_BYTES * 256);
 let used = entropy.length;

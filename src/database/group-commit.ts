@@ -9,12 +9,16 @@ const WATCH_EVERY_MS = 250;
 const STALL_MS = 1_000;
 const MOST_STALLED = 2;
 const BLOCKED_RETRY_MS = 100;
+const BUSY_ITEMS = 8;
+const GATHER_MS = 20;
 
 export interface GroupCommitOptions<Item, Result> {
   /** Writes all of the items or none, and gives one result each. */
   write(items: Item[]): Promise<Result[]>;
   /** The bytes that an item adds to a statement. */
   weigh?(item: Item): number;
+  /** Whether nobody is waiting for this item. After a batch of many such, the next is given a moment to grow. */
+  canWait?(item: Item): boolean;
   /** How long a caller waits before it is told that the database is unavailable. */
   deadlineMs: number;
 }
@@ -26,7 +30,7 @@ interface Entry<Item, Result> {
   reject(error: unknown): void;
 }
 
-/** Writes that arrive while one is in flight go out together. No timer gathers them, so an idle system adds no delay. */
+/** Writes that arrive while one is in flight go out together. An idle system adds no delay. */
 export class GroupCommit<Item, Result> {
   private readonly queue: Entry<Item, Result>[] = [];
   /** Queued or being written, oldest first. */
@@ -63,7 +67,16 @@ export class GroupCommit<Item, Result> {
     this.scheduled = false;
     const flight = { startedAt: performance.now() };
     this.flights.add(flight);
-    await this.write(this.takeBatch());
+    const batch = this.takeBatch();
+    await this.write(batch);
+    const { canWait } = this.options;
+    if (
+      canWait &&
+      batch.length >= BUSY_ITEMS &&
+      this.queue.length < BATCH_ITEMS / 4 &&
+      batch.every(({ item }) => canWait(item))
+    )
+      await sleep(GATHER_MS);
     this.flights.delete(flight);
     this.schedule();
   }

@@ -1,4 +1,4 @@
-import { keyOf } from '../common/keys.js';
+import { keyOf, keyOfCommon } from '../common/keys.js';
 import { tenantKey } from '../common/tenant.js';
 import type { Database } from '../database/database.js';
 import { LEASE_MS } from '../database/lease.js';
@@ -34,7 +34,7 @@ export interface InsertedRow {
   seq: number;
   dedupe_key: string;
   created_at: number;
-  paused: number;
+  paused_count: number;
 }
 
 const ID_PREFIX_LENGTH = 8;
@@ -65,7 +65,7 @@ export function insertEvents(db: Database, insertions: readonly Insertion[]): Pr
           source: ['text', (row) => row.event.source],
           event_id: ['text', (row) => row.event.id],
           type: ['text', (row) => row.event.type],
-          type_key: ['text', (row) => keyOf(row.event.type)],
+          type_key: ['text', (row) => keyOfCommon(row.event.type)],
           tenant: ['text', (row) => row.event.tenant ?? null],
           tenant_key: ['text', (row) => tenantKey(row.event.tenant)],
           payload: ['bytes', (row) => row.payload],
@@ -91,7 +91,7 @@ export function insertEvents(db: Database, insertions: readonly Insertion[]): Pr
       },
       unique: 'dedupe_key',
       link: ['request_id', 'id'],
-      returning: sql`t.seq, t.dedupe_key, t.created_at, (SELECT s.paused FROM ${tables.sources} s WHERE s.name = t.source) AS paused`,
+      returning: sql`t.seq, t.dedupe_key, t.created_at, CASE WHEN t.source IN (SELECT name FROM ${tables.sources} WHERE paused = 1) THEN 1 ELSE 0 END AS paused_count`,
     }),
   );
 }

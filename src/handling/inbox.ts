@@ -148,7 +148,7 @@ export class Inbox {
       done: [],
     };
     if (inline) return this.runInline(job);
-    if (row.paused) void this.runner.release(job).then(() => this.worker.unreserve(source.name));
+    if (row.paused_count > 0) void this.runner.release(job).then(() => this.worker.unreserve(source.name));
     else this.worker.begin(job);
     return undefined;
   }

@@ -40,7 +40,12 @@ export class JobRunner {
     private readonly monitor: WebhookMonitor,
   ) {
     this.transactions = new HandlerTransactions(db, settings.options.transactions);
-    this.settlements = new GroupCommit({ write: (settlements) => settle(db, settlements), deadlineMs: 30_000 });
+    this.settlements = new GroupCommit({
+      write: (settlements) => settle(db, settlements),
+      // The next event of a key waits for its turn, and a sender for its reply.
+      canWait: ({ job, reply }) => job.orderKey === null && !reply && !job.deferred,
+      deadlineMs: 30_000,
+    });
     this.renewal.start(Infinity);
   }
 

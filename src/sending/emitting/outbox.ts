@@ -1,6 +1,6 @@
 import type { EntityManager } from 'typeorm';
 import { chunks, distinct } from '../../common/collections.js';
-import { keyOf } from '../../common/keys.js';
+import { keyOf, keyOfCommon } from '../../common/keys.js';
 import { tenantKey } from '../../common/tenant.js';
 import type { Database } from '../../database/database.js';
 import { GroupCommit } from '../../database/group-commit.js';
@@ -106,7 +106,7 @@ export class Outbox {
   private insert(session: Session, plans: readonly Planned[]): Promise<{ id: string }[]> {
     const { dialect, tables } = this.db;
     const deliveries = plans.flatMap(({ message, recipients }) => {
-      const [typeKey, ofTenant] = [keyOf(message.type), tenantKey(message.tenant)];
+      const [typeKey, ofTenant] = [keyOfCommon(message.type), tenantKey(message.tenant)];
       return recipients.map((recipient): NewDelivery => ({ message, recipient, typeKey, tenantKey: ofTenant }));
     });
     return dialect.insertLinked<Planned, NewDelivery, { id: string }>(session, {
