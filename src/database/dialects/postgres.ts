@@ -46,6 +46,7 @@ export class PostgresDialect extends Dialect {
   readonly begin =
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL lock_timeout = '2s'";
   readonly placeholder = (position: number): string => `$${position}`;
+  private readonly prepared = new WeakSet<object>();
 
   ownOptions(app: DataSource): Record<string, unknown> {
     return {
@@ -75,7 +76,11 @@ export class PostgresDialect extends Dialect {
   }
 
   async prepare(runner: QueryRunner): Promise<void> {
-    await runner.connect();
+    const connection = (await runner.connect()) as object;
+    if (this.prepared.has(connection)) return;
+    // With its limit hidden, a statement on a backlog looks costly enough to compile, which takes most of a second.
+    await runner.query('SET jit = off');
+    this.prepared.add(connection);
   }
 
   protected async abandon(runner: QueryRunner): Promise<void> {
