@@ -3,13 +3,13 @@ import { now, seconds, seeded, sleep, times, until } from './tools.mjs';
 
 export const USUAL_SENDERS = 64;
 const KEYS_PER_SENDER = 4;
-const MESSAGES_PER_EMIT = 5;
 
 /**
  * Sends at most `count` events and commits as many messages, at `perSecond` each way. Every sender has keys of its own
  * and waits for each answer, so the order of a key is known. What a sender sends depends only on the seed.
  */
-export function startLoad(rig, { count = 12_000, perSecond = 50, senders = USUAL_SENDERS } = {}) {
+export function startLoad(rig, shape = {}) {
+  const { count = 12_000, perSecond = 50, senders = USUAL_SENDERS, transactional = 0.3, perEmit = 5 } = shape;
   const { ledger } = rig;
   const began = now();
   const load = { answered: 0, emitted: 0, stopped: false };
@@ -28,7 +28,7 @@ export function startLoad(rig, { count = 12_000, perSecond = 50, senders = USUAL
   }
 
   const providers = inParallel('in', senders, async (random, key) => {
-    const type = random() < 0.3 ? 'transactional' : 'plain';
+    const type = random() < transactional ? 'transactional' : 'plain';
     const retried = random() < 0.01;
     const event = ledger.addEvent({ type, key: key(), retried, behaviour: retried ? 'throw-once' : undefined });
     // Providers repeat themselves, sometimes to two instances at once.
@@ -39,10 +39,10 @@ export function startLoad(rig, { count = 12_000, perSecond = 50, senders = USUAL
   const emitters = inParallel('out', senders / 4, async (random, key) => {
     const mode = random.pick(['alone', 'alone', 'alone', 'commit', 'commit', 'rollback']);
     await rig.emit(
-      times(MESSAGES_PER_EMIT, () => ({ type: random.pick(LOAD_TYPES), key: key() })),
+      times(perEmit, () => ({ type: random.pick(LOAD_TYPES), key: key() })),
       mode,
     );
-    const committed = mode === 'rollback' ? 0 : MESSAGES_PER_EMIT;
+    const committed = mode === 'rollback' ? 0 : perEmit;
     load.emitted += committed;
     return committed;
   });

@@ -77,11 +77,11 @@ function plan(random, rounds, crashes) {
   return times(rounds, (round) => shuffled(round < crashes ? [...FAULTS, CRASHING_HANDLER] : FAULTS)).flat();
 }
 
-async function storm(rig, { count, durationMs, rounds, crashes }) {
+async function storm(rig, { count, durationMs, rounds, crashes, shape }) {
   const random = seeded(rig.seed, 'faults');
   const faults = plan(random, rounds, crashes);
   const began = now();
-  const load = startLoad(rig, { count, perSecond: (count * 1000) / durationMs });
+  const load = startLoad(rig, { ...shape, count, perSecond: (count * 1000) / durationMs });
   const turns = new Map();
   let [active, overlapping] = [0, 0];
 
@@ -94,7 +94,8 @@ async function storm(rig, { count, durationMs, rounds, crashes }) {
     const turn = (turns.get(app ?? on) ?? Promise.resolve()).then(async () => {
       await app?.ready();
       if (active++ > 0) overlapping++;
-      if (process.env.TEST_LOGS) console.log(`${seconds(now() - began)}: ${name}`);
+      if (process.env.TEST_LOGS)
+        console.log(`${seconds(now() - began)}, ${load.answered} in, ${load.emitted} out: ${name}`);
       await inject({ rig, app, random: own, pause: () => sleep(300 + own.below(1_700)) });
       active--;
     });
@@ -127,7 +128,14 @@ export const LONG_RUN = {
   name: 'the long run',
   instances: SKEWED,
   alone: true,
-  run: (rig) => storm(rig, { count: 100_000, durationMs: 110_000, rounds: 7, crashes: 2 }),
+  run: (rig) =>
+    storm(rig, {
+      count: 100_000,
+      durationMs: 110_000,
+      rounds: 7,
+      crashes: 2,
+      shape: { senders: 256, transactional: 0.1, perEmit: 25 },
+    }),
 };
 
 export default [
