@@ -22,6 +22,9 @@ if (chosen.length === 0) {
   process.exit(filters.includes('--help') ? 0 : 2);
 }
 
+// Exiting is what stops the servers and the apps.
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
+
 const rig = new Rig();
 const rows: Row[] = [];
 for (const [index, [name, scenario]] of chosen.entries()) {
@@ -30,7 +33,9 @@ for (const [index, [name, scenario]] of chosen.entries()) {
     const overdue = sleep(SCENARIO_LIMIT_MS, undefined, { ref: false }).then(() =>
       Promise.reject(new Error('It did not finish in time.')),
     );
-    rows.push(...(await Promise.race([scenario(rig), overdue])));
+    const found = await Promise.race([scenario(rig), overdue]);
+    rows.push(...found);
+    process.stderr.write(`${table(found).split('\n').slice(2).join('\n')}\n`);
   } catch (error) {
     console.error(`${name} failed:`, error);
     process.exitCode = 1;

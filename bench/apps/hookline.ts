@@ -93,12 +93,12 @@ function commands(app: INestApplication) {
   const source = app.get(DataSource);
 
   return {
-    /** Each has a tenant of its own, unless they are to share the first one's. */
-    addEndpoints: ({ url, count, first = 0, shared = false, concurrency }: any) =>
+    /** Each has a tenant of its own. */
+    addEndpoints: ({ url, count, first = 0, concurrency }: any) =>
       inParallel(count, Math.min(count, CALLERS), (n) =>
         services.endpoints.create({
           url: `${url}/${first + n}`,
-          tenant: `t${shared ? first : first + n}`,
+          tenant: `t${first + n}`,
           concurrency,
         }),
       ),

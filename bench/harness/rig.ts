@@ -5,6 +5,7 @@ import { DataSource } from 'typeorm';
 import { startMariaDb, startPostgres, startRedis } from '../../test/support/servers.mjs';
 import type { AppConfig } from '../apps/process.js';
 import { startSink } from './sink.js';
+import { CALLERS } from './workload.js';
 
 export type App = Awaited<ReturnType<Rig['app']>>;
 
@@ -24,18 +25,39 @@ export class Rig {
   private readonly servers: Record<string, Promise<{ url: string }>> = {};
   private readonly cleanUps: (() => unknown)[] = [];
   private databases = 0;
+  private many: ReturnType<Rig['createManyEndpoints']> | undefined;
 
   async redisUrl() {
     return (await (this.servers.redis ??= startRedis())).url;
   }
 
   /** A new database with the server's default settings, fsync included. */
-  async database(kind: 'postgres' | 'mariadb' = 'postgres') {
+  async database(kind: 'postgres' | 'mariadb' = 'postgres', { template = '', kept = false } = {}) {
     const { url } = await (this.servers[kind] ??= kind === 'postgres' ? startPostgres() : startMariaDb());
     const name = `bench_${++this.databases}`;
-    await query(url, `CREATE DATABASE ${name}`);
-    this.after(() => query(url, `DROP DATABASE ${name}${kind === 'postgres' ? ' WITH (FORCE)' : ''}`));
+    await query(url, `CREATE DATABASE ${name}${template && ` TEMPLATE ${new URL(template).pathname.slice(1)}`}`);
+    if (!kept) this.after(() => query(url, `DROP DATABASE ${name}${kind === 'postgres' ? ' WITH (FORCE)' : ''}`));
     return Object.assign(new URL(url), { pathname: `/${name}` }).href;
+  }
+
+  /**
+   * A new database with 10,000 endpoints, each of its own tenant, and the sink that they point at. The first has the
+   * concurrency that the one-endpoint row allows. They are created once for the run, and copied.
+   */
+  async manyEndpoints() {
+    const { sink, template } = await (this.many ??= this.createManyEndpoints());
+    return { sink, databaseUrl: await this.database('postgres', { template }) };
+  }
+
+  private async createManyEndpoints() {
+    const [sink, template] = [await startSink(), await this.database('postgres', { kept: true })];
+    const app = await this.app({ kind: 'hookline', queue: 'redis', databaseUrl: template });
+    await app.call('addEndpoints', { url: sink.url, count: 1, concurrency: CALLERS });
+    await app.call('addEndpoints', { url: sink.url, count: 9_999, first: 1 });
+    await app.stop();
+    // Each copy is an installation of its own, with its own queue.
+    await query(template, "DELETE FROM hookline_meta WHERE name = 'installation'");
+    return { sink, template };
   }
 
   async sink() {

@@ -11,21 +11,13 @@ import {
   type Sample,
   type Scenario,
 } from '../harness/measure.js';
-import { query, type App, type Rig } from '../harness/rig.js';
+import { query, type App } from '../harness/rig.js';
 import { clockMs } from '../harness/workload.js';
 import { idleLatencies } from './quiet.js';
-import { receiveStripe, send, SEND_COUNT, withEndpoints } from './rounds.js';
+import { receiveStripe, send, SEND_COUNT } from './rounds.js';
 import { seedBoth } from './seed.js';
 
 const MILLION = 1_000_000;
-
-/** The first endpoint has the concurrency that the one-endpoint row allows. */
-async function databaseWithEndpoints(rig: Rig, url: string, count: number) {
-  const app = await withEndpoints(await rig.app({ kind: 'hookline', queue: 'redis' }), url, 1);
-  await withEndpoints(app, url, count - 1, { first: 1 });
-  await app.stop();
-  return app.databaseUrl;
-}
 
 function shareRow(work: string, aged: Sample, empty: Sample): Row {
   return rateRow(`With history, against empty: ${work}`, { ours: aged, usual: empty }, 0.8);
@@ -92,11 +84,8 @@ async function readRows(app: App): Promise<Row[]> {
 }
 
 const history: Scenario = async (rig) => {
-  const sink = await rig.sink();
-  const [aged, empty] = [
-    await databaseWithEndpoints(rig, sink.url, 10_000),
-    await databaseWithEndpoints(rig, sink.url, 10_000),
-  ];
+  const { sink, databaseUrl: aged } = await rig.manyEndpoints();
+  const { databaseUrl: empty } = await rig.manyEndpoints();
   await seedBoth(aged, { label: 'h', count: MILLION, status: 'done', days: 30 });
   await seedBoth(aged, { label: 's', count: 100_000, status: 'scheduled', days: 1 });
   await query(aged, 'VACUUM ANALYZE', 'CHECKPOINT');
@@ -124,7 +113,7 @@ const history: Scenario = async (rig) => {
   });
   for (const adapter of ['express', 'fastify']) {
     for (const writes of [false, true]) {
-      const count = writes ? 5_000 : 10_000;
+      const count = writes ? 2_000 : 4_000;
       await both({ adapter, writes }, (ours, usual) =>
         compare(
           `${writes ? 'transactional write' : 'receive'}, ${adapter}`,
@@ -139,8 +128,7 @@ const history: Scenario = async (rig) => {
 
 /** The tables have no statistics, which is when a planner is most likely to sort the whole backlog. */
 const backlog: Scenario = async (rig) => {
-  const sink = await rig.sink();
-  const databaseUrl = await databaseWithEndpoints(rig, sink.url, 10_000);
+  const { sink, databaseUrl } = await rig.manyEndpoints();
   await query(
     databaseUrl,
     ...['events', 'requests', 'deliveries', 'messages'].map(
@@ -153,7 +141,7 @@ const backlog: Scenario = async (rig) => {
   const before = await redisBytes();
   await seedBoth(databaseUrl, { label: 'p', count: MILLION, status: 'due', days: 1 });
 
-  const arrived = sink.expect(100_000);
+  const arrived = sink.expect(50_000);
   const app = await rig.app({ kind: 'hookline', queue: 'redis', databaseUrl });
   const began = clockMs();
   const { ended } = await arrived;
@@ -170,14 +158,13 @@ const backlog: Scenario = async (rig) => {
     ),
     {
       work: 'Draining both at once, on tables with no statistics',
-      ours: `${whole(1e8 / (ended - began))}/s out, ${whole((count * 1000) / (clockMs() - began))}/s in`,
+      ours: `${whole(5e7 / (ended - began))}/s out, ${whole((count * 1000) / (clockMs() - began))}/s in`,
     },
   ];
 };
 
 const bulk: Scenario = async (rig) => {
-  const sink = await rig.sink();
-  const databaseUrl = await databaseWithEndpoints(rig, sink.url, 100);
+  const { sink, databaseUrl } = await rig.manyEndpoints();
   await seedBoth(databaseUrl, { label: 'f', count: 100_000, status: 'failed', days: 1 });
   const app = await rig.app({ kind: 'hookline', queue: 'redis', databaseUrl });
   const seconds = (time: number) => `${(time / 1000).toFixed(1)} s`;

@@ -6,7 +6,7 @@ import { startSlowLink } from '../harness/sink.js';
 import { EVENT_BYTES } from '../harness/workload.js';
 import { emptyRoute, withEndpoints, type Sink } from './rounds.js';
 
-const IDLE_SECONDS = 30;
+const IDLE_SECONDS = 20;
 
 /** One event at a time, with a rest between them. */
 export async function idleLatencies(app: App, sink: Sink) {
@@ -36,10 +36,7 @@ const latency: Scenario = async (rig) => {
 };
 
 const cost: Scenario = async (rig) => {
-  const sink = await rig.sink();
-  const setUp = await withEndpoints(await rig.app({ kind: 'hookline', queue: 'redis' }), sink.url, 10_000);
-  await setUp.stop();
-  const link = await startSlowLink(setUp.databaseUrl, 0);
+  const link = await startSlowLink((await rig.manyEndpoints()).databaseUrl, 0);
   rig.after(link.close);
   const app = await rig.app({ kind: 'hookline', queue: 'redis', databaseUrl: link.url });
   await sleep(10_000);

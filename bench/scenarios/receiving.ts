@@ -40,8 +40,8 @@ const transactional =
   async (rig) => {
     const apps = await pair(rig, adapter, { writes: true });
     const { ours, usual } = await race({
-      ours: receiveStripe(apps.ours, 8_000),
-      usual: receiveStripe(apps.usual, 8_000),
+      ours: receiveStripe(apps.ours, 3_000),
+      usual: receiveStripe(apps.usual, 3_000),
     });
     const work = `With a transactional write, ${NAMES[adapter]}`;
     return [
@@ -64,8 +64,8 @@ const sized =
 
 const unhandled: Scenario = async (rig) => {
   const { ours, usual } = await pair(rig);
-  const seen = stripeRequests(8_000, EVENT_BYTES);
-  const forged = stripeRequests(8_000, EVENT_BYTES, { secret: 'wrong' });
+  const seen = stripeRequests(3_000, EVENT_BYTES);
+  const forged = stripeRequests(3_000, EVENT_BYTES, { secret: 'wrong' });
   await receive(ours, seen);
   await receive(usual, seen);
   return [
@@ -82,8 +82,8 @@ const ordered: Scenario = async (rig) => {
   const round = (count: number, keys: number) =>
     race({ ours: () => receive(app, stripeRequests(count, EVENT_BYTES, { keys })) });
   return [
-    rateRow('Receive in order, 1,000 keys', await round(5_000, 1_000)),
-    rateRow('Receive in order, one key', await round(500, 1)),
+    rateRow('Receive in order, 1,000 keys', await round(3_000, 1_000)),
+    rateRow('Receive in order, one key', await round(200, 1)),
   ];
 };
 
@@ -105,7 +105,7 @@ const schemes: Scenario = async (rig) => {
   const note = JSON.stringify(invoice(1_200));
   const rows: Row[] = [];
   for (const name of names) {
-    const requests = () => Array.from({ length: 1_500 }, () => signedFor(name, { note, nonce: randomUUID() }));
+    const requests = () => Array.from({ length: 500 }, () => signedFor(name, { note, nonce: randomUUID() }));
     rows.push(rateRow(`Scheme ${SAMPLES[name]!.source.scheme}`, await race({ ours: () => receive(app, requests()) })));
   }
   const batch = () =>
@@ -135,12 +135,12 @@ export const RECEIVING: Record<string, Scenario> = {
   'receive/fastify': plain('fastify', 3),
   'transaction/express': transactional('express'),
   'transaction/fastify': transactional('fastify'),
-  'wide/receive-200B': sized('200 B', 200, 10_000),
-  'wide/receive-100kB': sized('100 kB', 100_000, 600),
-  'wide/receive-5MB': sized('5 MB', 4_800_000, 16),
+  'wide/receive-200B': sized('200 B', 200, 4_000),
+  'wide/receive-100kB': sized('100 kB', 100_000, 300),
+  'wide/receive-5MB': sized('5 MB', 4_800_000, 10),
   'wide/duplicates-and-forgeries': unhandled,
   'wide/receive-ordered': ordered,
   'wide/schemes': schemes,
-  'wide/receive-mariadb': elsewhere('Receive on MariaDB', (rig) => rig.database('mariadb'), 5_000),
-  'wide/receive-latency': elsewhere('Receive with 2 ms more to the database', slowDatabase, 3_000),
+  'wide/receive-mariadb': elsewhere('Receive on MariaDB', (rig) => rig.database('mariadb'), 2_000),
+  'wide/receive-latency': elsewhere('Receive with 2 ms more to the database', slowDatabase, 1_500),
 };

@@ -52,7 +52,7 @@ export const send =
     return { rate: (arrivals * 1000) / (ended - began), latencies };
   };
 
-export async function withEndpoints(app: App, url: string, count: number, options: object = {}) {
-  await app.call('addEndpoints', { url, count, concurrency: count === 1 ? CALLERS : undefined, ...options });
+export async function withEndpoints(app: App, url: string, count: number) {
+  await app.call('addEndpoints', { url, count, concurrency: count === 1 ? CALLERS : undefined });
   return app;
 }

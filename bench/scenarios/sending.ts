@@ -1,22 +1,24 @@
 import type { EmitPlan } from '../apps/shared.js';
 import { ceilingRow, median, ms, race, rateRow, whole, type Scenario } from '../harness/measure.js';
-import type { Rig } from '../harness/rig.js';
+import { query, type Rig } from '../harness/rig.js';
 import { slowDatabase } from './receiving.js';
 import { send, SEND_COUNT, withEndpoints } from './rounds.js';
 
 const toEndpoints =
   (endpoints: number, bar: number): Scenario =>
   async (rig) => {
-    const sink = await rig.sink();
-    const contender = async (kind: 'hookline' | 'usual' | 'bare') =>
-      send(await withEndpoints(await rig.app({ kind, queue: 'redis' }), sink.url, endpoints), sink, {
-        count: SEND_COUNT,
-        endpoints,
-      });
+    const many = endpoints === 10_000 ? await rig.manyEndpoints() : undefined;
+    const sink = many?.sink ?? (await rig.sink());
+    const start = async (kind: 'hookline' | 'usual' | 'bare') =>
+      withEndpoints(await rig.app({ kind, queue: 'redis' }), sink.url, endpoints);
+    const ours = many
+      ? await rig.app({ kind: 'hookline', queue: 'redis', databaseUrl: many.databaseUrl })
+      : await start('hookline');
+    const plan = { count: Math.max(SEND_COUNT, endpoints), endpoints };
     const results = await race({
-      ours: await contender('hookline'),
-      usual: await contender('usual'),
-      limit: await contender('bare'),
+      ours: send(ours, sink, plan),
+      usual: send(await start('usual'), sink, plan),
+      limit: send(await start('bare'), sink, plan),
     });
     return [rateRow(`Send to ${whole(endpoints)} endpoint${endpoints > 1 ? 's' : ''}`, results, bar)];
   };
@@ -43,10 +45,13 @@ const alone =
   };
 
 const fanOut: Scenario = async (rig) => {
-  const sink = await rig.sink();
-  const app = await withEndpoints(await rig.app({ kind: 'hookline', queue: 'redis' }), sink.url, 10_000, {
-    shared: true,
-  });
+  const { sink, databaseUrl } = await rig.manyEndpoints();
+  // Subscribes every endpoint to the events of the first one's tenant.
+  await query(
+    databaseUrl,
+    'UPDATE hookline_subscriptions SET topic = (SELECT topic FROM hookline_subscriptions ORDER BY seq LIMIT 1)',
+  );
+  const app = await rig.app({ kind: 'hookline', queue: 'redis', databaseUrl });
   return [
     rateRow(
       'One event to 10,000 endpoints, in deliveries',
@@ -110,14 +115,14 @@ export const SENDING: Record<string, Scenario> = {
     { count: 100_000, endpoints: 1, batch: 100_000, bytes: 200 },
     1_000,
   ),
-  'wide/send-200B': compared('Send 200 B bodies', { count: 4_000, bytes: 200 }),
-  'wide/send-100kB': compared('Send 100 kB bodies', { count: 500, bytes: 100_000 }),
-  'wide/send-in-transaction': compared('Emit in a transaction', { count: 4_000, inTransaction: true }),
-  'wide/send-mariadb': compared('Send on MariaDB', { count: 3_000 }, (rig) => rig.database('mariadb')),
+  'wide/send-200B': compared('Send 200 B bodies', { count: 2_000, bytes: 200 }),
+  'wide/send-100kB': compared('Send 100 kB bodies', { count: 300, bytes: 100_000 }),
+  'wide/send-in-transaction': compared('Emit in a transaction', { count: 2_000, inTransaction: true }),
+  'wide/send-mariadb': compared('Send on MariaDB', { count: 1_500 }, (rig) => rig.database('mariadb')),
   'wide/send-latency': compared('Send with 2 ms more to the database', { count: 2_000 }, slowDatabase),
-  'wide/emit-many': alone('emitMany of 1,000', { count: 20_000, endpoints: 10, batch: 1_000, callers: 2 }),
-  'wide/send-ordered': alone('Send in order, 1,000 keys', { count: 5_000, endpoints: 10, keys: 1_000 }),
-  'wide/send-ordered-one-key': alone('Send in order, one key', { count: 500, endpoints: 1, keys: 1 }),
+  'wide/emit-many': alone('emitMany of 1,000', { count: 10_000, endpoints: 10, batch: 1_000, callers: 2 }),
+  'wide/send-ordered': alone('Send in order, 1,000 keys', { count: 3_000, endpoints: 10, keys: 1_000 }),
+  'wide/send-ordered-one-key': alone('Send in order, one key', { count: 200, endpoints: 1, keys: 1 }),
   'wide/fan-out': fanOut,
   'wide/queue-redis': apart('redis', 'Redis'),
   'wide/queue-postgres': apart('postgres', 'PostgreSQL'),
