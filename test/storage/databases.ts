@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { DataSource } from 'typeorm';
-import { onRealServer, type TestDatabase } from '../support/database.js';
+import { itOnSqlite, onRealServer, type TestDatabase } from '../support/database.js';
 import { dialect, hooks, range, Stage, useStage, type Instance } from './stage.js';
 
 describe('databases', () => {
@@ -12,7 +12,7 @@ describe('databases', () => {
     );
   });
 
-  it("keeps an event that arrives on SQLite while the app's transaction is open, and rolls back", async () => {
+  itOnSqlite("keeps an event that arrives on SQLite while the app's transaction is open, and rolls back", async () => {
     const handled: string[] = [];
     const app = await stage.start({ options: { type: 'better-sqlite3', database: ':memory:' } } as TestDatabase, {
       controllers: [hooks(({ id }) => handled.push(id))],

@@ -130,7 +130,7 @@ describe('where the tables go', () => {
 
   it('is the named data source', async () => {
     const database = await stage.database();
-    const main = { options: { type: 'better-sqlite3', database: ':memory:' } } as TestDatabase;
+    const main = await stage.database();
     const app = await stage.start(main, {
       imports: [TypeOrmModule.forRoot({ ...database.options, name: 'hooks' })],
       webhooks: { dataSource: 'hooks' },

@@ -27,6 +27,8 @@ export const databaseKind = kindOf(DATABASE_URL);
 
 /** For races and anything else that needs two open transactions, which PGlite and SQLite cannot give. */
 export const onRealServer = ['pglite', 'sqlite'].includes(databaseKind) ? describe.skip : describe;
+/** The driver is installed only for a run on SQLite. */
+export const itOnSqlite = databaseKind === 'sqlite' ? it : it.skip;
 export const onRedis = REDIS_URL ? describe : describe.skip;
 
 export async function createTestDatabase(): Promise<TestDatabase> {

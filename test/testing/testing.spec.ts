@@ -4,10 +4,13 @@ import { WebhookDispatcher, WebhookInputError, WebhooksModule, type WebhookEvent
 import { drainWebhooks, FakeWebhookDispatcher } from 'nestjs-hookline/testing';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hooks, Stage, type Instance } from '../storage/stage.js';
+import { databaseKind } from '../support/database.js';
 import type { Partner } from '../support/partner.js';
 import { expectPageToShow } from '../telemetry/documented.js';
 import './fake-test.js';
-import './first-test.js';
+
+// The example is written for SQLite, whose driver is installed only for a run on it.
+if (databaseKind === 'sqlite') await import('./first-test.js');
 
 const stage = new Stage();
 let app: Instance;
@@ -86,7 +89,7 @@ describe('drainWebhooks', () => {
   });
 
   it('refuses an app that has not started', async () => {
-    const imports = [TypeOrmModule.forRoot({ type: 'better-sqlite3', database: ':memory:' }), WebhooksModule.forRoot()];
+    const imports = [TypeOrmModule.forRoot((await stage.database()).options), WebhooksModule.forRoot()];
     const module = await Test.createTestingModule({ imports }).compile();
     stage.defer(() => module.close());
     await expect(drainWebhooks(module)).rejects.toThrow('Await app.init()');
