@@ -10,7 +10,6 @@ import {
 } from 'nestjs-hookline';
 import { randomBytes } from 'node:crypto';
 import { AbstractLogger, DefaultNamingStrategy, EntitySchema, EventSubscriber, type EntityManager } from 'typeorm';
-import type { TestDatabase } from '../support/database.js';
 import { SOURCE, structureOf, tablesOf } from './contents.js';
 import { dialect, range, Stage, type Instance } from './stage.js';
 

@@ -89,14 +89,19 @@ export class Rig {
 
   /** Waits until nothing is pending, then checks the ledger. */
   async settle(rules = {}) {
-    let stats;
-    const isDrained = async () => {
+    // A long line behind one ordering key drains slowly, so only a backlog that stops shrinking is stuck.
+    let [stats, least] = [undefined, Infinity];
+    const hasShrunk = async () => {
       stats = await this.ask('stats');
-      return stats.events.pending + stats.deliveries.pending === 0;
+      return stats.events.pending + stats.deliveries.pending < least;
     };
-    await until('the backlog to drain', isDrained, { everyMs: 200, limitMs: GIVE_UP_MS }).catch((error) => {
-      throw new Error(`${error.message} ${JSON.stringify(stats)}`);
-    });
+    while (least > 0) {
+      await until('the backlog to shrink', hasShrunk, { everyMs: 200, limitMs: GIVE_UP_MS }).catch((error) => {
+        throw new Error(`${error.message} ${JSON.stringify(stats)}`);
+      });
+      least = stats.events.pending + stats.deliveries.pending;
+      if (least > 0) await sleep(least > 1_000 ? 2_000 : 200);
+    }
     return this.ledger.check(await this.#evidence(), rules);
   }
 
