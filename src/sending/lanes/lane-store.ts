@@ -9,8 +9,11 @@ import { raw, sql, type Sql } from '../../database/sql.js';
 export const ONE_OFF_PREFIX = 'to_';
 /** A holder waits out a shorter pause. For a longer one it gives the lane up, and a sweep takes it again in time. */
 export const SHORT_PAUSE_MS = 1_200;
-/** For this long, a holder may start deliveries that it has read without reading them again. */
-export const READ_AHEAD_MS = 100;
+/**
+ * For this long, a holder may start deliveries that it has read without reading them again. It must outlast a busy
+ * cycle, or a lane sends only one round of requests in each.
+ */
+export const READ_AHEAD_MS = 400;
 export const LANES_PER_STATEMENT = 256;
 const SWEEP_SAMPLE = 1_000;
 
