@@ -1,3 +1,4 @@
+import type { Page } from '../../database/listing.js';
 import { Refusal } from '../refusal.js';
 import { DisableDto, EndpointChangesDto, EndpointQuery, NewEndpointDto, RotationDto } from './dtos.js';
 import { forSendingPortal, noSuch, route, type Call } from './route.js';
@@ -5,11 +6,11 @@ import { ENDPOINT, ENDPOINT_WITH_SECRET, MESSAGE, pageOf } from './view-schemas.
 
 /** Each endpoint multiplies what the app stores and sends, so a tenant cannot add them without end. */
 async function createWithinLimit({ endpoints, input, maxEndpoints }: Call<NewEndpointDto>): Promise<object> {
-  const count = async (): Promise<number> => (await endpoints.list({ limit: maxEndpoints + 1 })).items.length;
-  if ((await count()) < maxEndpoints) {
+  const firstPage = (): Promise<Page<unknown>> => endpoints.list({ limit: maxEndpoints });
+  if ((await firstPage()).items.length < maxEndpoints) {
     const created = await endpoints.create(input);
     // Requests that overlap all pass the first count.
-    if ((await count()) <= maxEndpoints) return created;
+    if ((await firstPage()).nextCursor === null) return created;
     await endpoints.delete(created.id);
   }
   throw new Refusal(409, `You can have at most ${maxEndpoints} endpoints. Delete one first.`);
