@@ -11,7 +11,8 @@ const SCENARIO_LIMIT_MS = 15 * 60_000;
 
 const all = Object.entries({ ...RECEIVING, ...SENDING, ...QUIET, ...AT_SIZE });
 const filters = process.argv.slice(2);
-const chosen = all.filter(([name]) => filters.length === 0 || filters.some((filter) => name.startsWith(filter)));
+const chosen =
+  filters.length === 0 ? all : filters.flatMap((filter) => all.filter(([name]) => name.startsWith(filter)));
 if (chosen.length === 0) {
   console.error(
     `Usage: npm run bench -- [start of a name ...]\n\n${all
