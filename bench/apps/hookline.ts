@@ -115,7 +115,7 @@ function commands(app: INestApplication) {
     async timed(service: string, method: string, argument?: any) {
       if (argument?.until) argument.until = new Date(argument.until);
       const began = clockMs();
-      const result = await services[service][method](argument);
+      const result = await services[service][method](argument ?? undefined);
       return { result, began, ms: clockMs() - began };
     },
   };

@@ -29,6 +29,7 @@ export interface Contender extends ModuleMetadata {
 }
 
 const config: AppConfig = JSON.parse(process.argv[2]!);
+let peakBytes = 0;
 const handled = { count: 0, lastAt: 0 };
 
 function onHandled() {
@@ -75,9 +76,11 @@ async function start() {
   return {
     ...contender.commands?.(app),
     started: () => started,
+    // Sampled, because the system's own peak is inherited from the parent process.
+    watchMemory: () => void setInterval(() => (peakBytes = Math.max(peakBytes, process.memoryUsage.rss())), 20),
     usage: () => ({
       cpuMs: (process.cpuUsage().user + process.cpuUsage().system) / 1000,
-      peakBytes: process.resourceUsage().maxRSS * 1024,
+ peakBytes,
     }),
     /** Gives the time at which the handler ran for the `count`th time since the last call. */
     async handled(count: number) {

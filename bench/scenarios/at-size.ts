@@ -144,6 +144,7 @@ const backlog: Scenario = async (rig) => {
   const arrived = sink.expect(50_000);
   const app = await rig.app({ kind: 'hookline', queue: 'redis', databaseUrl });
   const began = clockMs();
+  await app.call('watchMemory');
   const { ended } = await arrived;
   const { peakBytes } = await app.call('usage');
   const [{ count }] = await query(databaseUrl, "SELECT count(*) FROM hookline_events WHERE status = 'processed'");
