@@ -80,7 +80,7 @@ async function start() {
     watchMemory: () => void setInterval(() => (peakBytes = Math.max(peakBytes, process.memoryUsage.rss())), 20),
     usage: () => ({
       cpuMs: (process.cpuUsage().user + process.cpuUsage().system) / 1000,
- peakBytes,
+      peakBytes,
     }),
     /** Gives the time at which the handler ran for the `count`th time since the last call. */
     async handled(count: number) {
