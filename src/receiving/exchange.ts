@@ -19,7 +19,7 @@ export interface Exchange {
   readonly url: string;
   body?: Buffer;
   verification?: Verification;
-  send(status: number, headers: Record<string, string>, body: string): void;
+  send(status: number, headers: Record<string, string>, body: string | Buffer): void;
 }
 
 export interface Verification {
@@ -48,6 +48,7 @@ export function exchangeOf(request: HostRequest, source: string | undefined): Ex
 /** Writes the answer directly, where no interceptor or filter can alter it. */
 export function answer(exchange: Exchange, { status, headers, body = '' }: WebhookReply): void {
   if (exchange.response.headersSent) return;
+  if (Buffer.isBuffer(body)) return exchange.send(status, { ...headers }, body);
   const isText = typeof body === 'string';
   const type =
     body === ''

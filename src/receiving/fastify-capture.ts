@@ -11,7 +11,7 @@ interface FastifyReply {
   raw: ServerResponse;
   code(status: number): this;
   headers(headers: Record<string, string>): this;
-  send(body?: string): void;
+  send(body?: string | Buffer): void;
 }
 
 interface RouteOptions {
@@ -52,7 +52,7 @@ export function captureOnFastify(app: FastifyApp, receiver: Receiver, settings: 
           reply
             .code(status)
             .headers(headers)
-            .send(body || undefined),
+            .send(body.length > 0 ? body : undefined),
       };
       request[EXCHANGE] = exchange;
       void receiver.capture(exchange).then((captured) => {

@@ -1,16 +1,14 @@
 import { messageOf } from '../common/errors.js';
 import { newId } from '../common/keys.js';
-import { checkTenant } from '../common/tenant.js';
-import type { NewEvent } from '../handling/event-writes.js';
 import type { Inbox } from '../handling/inbox.js';
 import { SpanKind, Traced } from '../monitoring/tracing.js';
 import type { WebhookMonitor } from '../monitoring/webhook-monitor.js';
 import type { Source } from '../options/settings.js';
-import type { SchemeEvent, SignedRequest, VerificationClock, Verifier, WebhookHeaders } from '../schemes/contract.js';
+import type { SignedRequest, VerificationClock } from '../schemes/contract.js';
 import { WebhookRejection } from '../schemes/rejection.js';
+import { admit, headersOf, resolveKeys } from './admission.js';
 import { BodyReader, discardBody } from './body-reader.js';
 import { answer, type Exchange, type Verification } from './exchange.js';
-import { ask, identify, prepare, withoutCredentials } from './identity.js';
 
 const UNSOURCED_BODY_LIMIT = 5 * 1024 * 1024;
 
@@ -44,10 +42,10 @@ export class Receiver {
       'webhook.source': source.name,
     });
     try {
-      const { request, tenant } = exchange.verification ?? (await this.verify(exchange));
+      const { request } = exchange.verification ?? (await this.verify(exchange));
       const content = request.read();
       if ('handshake' in content) return answer(exchange, content.handshake);
-      const events = await this.admit(exchange, source, content.events, tenant);
+      const events = await admit(exchange, content.events, (type) => this.inbox.hasInlineHandler(source.name, type));
       const reply =
         events.length === 0
           ? undefined
@@ -85,55 +83,6 @@ export class Receiver {
     const explains = (reason === 'missing-id' || reason === 'body-consumed') && typeof refusal.body !== 'object';
     answer(exchange, explains ? { ...refusal, body: message } : refusal);
   }
-
-  private async admit(
-    exchange: Exchange,
-    source: Source,
-    found: readonly SchemeEvent[],
-    tenant: string | undefined,
-  ): Promise<NewEvent[]> {
-    const parts = {
-      rawBody: exchange.body!,
-      headers: withoutCredentials(headersOf(exchange)),
-      params: paramsOf(exchange),
-      tenant,
-    };
-    const events: NewEvent[] = [];
-    for (const each of found) {
-      const event = await identify(source, each, parts);
-      if (source.options.accept && !(await ask(source, 'accept', event, Boolean))) continue;
-      events.push(
-        await prepare(
-          source,
-          event,
-          each.wholeBody === true && found.length === 1,
-          this.inbox.hasInlineHandler(source.name, event.type),
-        ),
-      );
-    }
-    return events;
-  }
-}
-
-async function resolveKeys(
-  exchange: Exchange,
-  { options, scheme }: Source,
-): Promise<{ verifier: Verifier; tenant: string | undefined }> {
-  const { url, request, body } = exchange;
-  const query = Object.fromEntries(new URLSearchParams(/\?(.*)/s.exec(url)?.[1]));
-  const keys = await options.resolve!({
-    method: request.method!,
-    url,
-    headers: headersOf(exchange),
-    params: paramsOf(exchange),
-    query,
-    rawBody: body!,
-  });
-  if (!keys) throw new WebhookRejection('unknown-sender', 'resolve found no keys for this request.');
-  return {
-    verifier: scheme.verifier({ ...options, ...keys }),
-    tenant: 'tenant' in keys ? checkTenant(keys.tenant) : undefined,
-  };
 }
 
 const NO_BODY = Buffer.alloc(0);
@@ -149,13 +98,4 @@ function signedRequest(exchange: Exchange, source: Source): SignedRequest {
 
 function clockOf(source: Source): VerificationClock {
   return { nowMs: Date.now(), toleranceMs: source.toleranceMs };
-}
-
-/** Node joins repeated headers into one string, all but `set-cookie`, which no scheme reads. */
-function headersOf(exchange: Exchange): WebhookHeaders {
-  return exchange.request.headers as WebhookHeaders;
-}
-
-function paramsOf(exchange: Exchange): Record<string, string> {
-  return { ...(exchange.host.params as Record<string, string>) };
 }

@@ -31,6 +31,8 @@ export function bindScheme(options: Readonly<Record<string, unknown>>, label: st
     tolerance: scheme.tolerance ?? (scheme.signedAt || scheme.verifiedAt ? DEFAULT_TOLERANCE_MS : false),
     signsUrl: scheme.signsUrl ?? false,
     optionNames: scheme.optionNames ?? ['secret'],
+    credentials: scheme.credentials ?? {},
+    hasActions: scheme.hasActions ?? false,
     refusal(status) {
       const message = STATUS_CODES[status] ?? 'Refused';
       return { status, body: scheme.refusalBody?.(message) ?? message };
@@ -46,10 +48,11 @@ export function bindScheme(options: Readonly<Record<string, unknown>>, label: st
     verifier(material) {
       const settings = new SchemeSettings(material, label);
       const keys = scheme.keys ? scheme.keys(settings) : settings.list('secret');
+      const secrets = settings.secrets(scheme.optionNames ?? ['secret']);
       return {
         verify(request, clock) {
           try {
-            return verify(scheme, new SchemeRequest(request), keys, clock);
+            return { secrets, read: verify(scheme, new SchemeRequest(request), keys, clock) };
           } catch (thrown) {
             throw unauthorized(scheme, thrown, keys);
           }
@@ -59,10 +62,15 @@ export function bindScheme(options: Readonly<Record<string, unknown>>, label: st
   };
 }
 
-function verify(scheme: AnyScheme, request: SchemeRequest, keys: unknown, clock: VerificationClock): VerifiedRequest {
+function verify(
+  scheme: AnyScheme,
+  request: SchemeRequest,
+  keys: unknown,
+  clock: VerificationClock,
+): VerifiedRequest['read'] {
   const handshake =
     scheme.unsignedHandshake?.isPossible(request) && synchronous(scheme.unsignedHandshake.answer(request, keys));
-  if (handshake) return { read: () => ({ handshake }) };
+  if (handshake) return () => ({ handshake });
   checkHead(scheme, request, clock);
   if (synchronous(scheme.verify(request, keys)) !== true) {
     const hint =
@@ -70,7 +78,7 @@ function verify(scheme: AnyScheme, request: SchemeRequest, keys: unknown, clock:
     throw new WebhookRejection('signature-mismatch', `No secret or key of the source matched the signature. ${hint}`);
   }
   if (scheme.verifiedAt) checkWindow(scheme.verifiedAt(request, keys), clock);
-  return { read: () => read(scheme, request, keys) };
+  return () => read(scheme, request, keys);
 }
 
 function checkHead(scheme: AnyScheme, request: RequestHead, clock: VerificationClock): void {
@@ -98,8 +106,9 @@ function read(scheme: AnyScheme, request: SchemeRequest, keys: unknown): Request
     if ('handshake' in found) return found;
     const events: readonly SchemeEvent[] = 'events' in found ? found.events : isList(found) ? found : [found];
     return {
-      events: events.map(({ id, type, payload }) => ({
+      events: events.map(({ id, scope, type, payload }) => ({
         id: asText(id),
+        scope: asText(scope),
         type: asText(type),
         payload,
         wholeBody: request.isWholeBody(payload),

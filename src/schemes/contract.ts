@@ -14,7 +14,7 @@ export interface SignedRequest {
   readonly body: Buffer;
 }
 
-/** An HTTP answer. An object body is sent as JSON, a string as plain text unless `headers` name a content type. */
+/** An HTTP answer. A Buffer is sent as it is, another object as JSON, and a string as plain text unless `headers` name a content type. */
 export interface WebhookReply {
   readonly status: number;
   readonly headers?: Readonly<Record<string, string>>;
@@ -24,6 +24,8 @@ export interface WebhookReply {
 export interface SchemeEvent {
   /** Absent when the scheme finds none: the source's `eventId` must then give one, or the answer is 400. */
   readonly id?: string;
+  /** Tells apart two events that the provider gives one id. It joins the dedupe key, unless the source has `eventId`. */
+  readonly scope?: string;
   /** Absent when the scheme finds none. */
   readonly type?: string;
   readonly payload: unknown;
@@ -38,6 +40,8 @@ export type RequestContent =
 
 /** Some handshakes carry no signature, so no route or handler may see a request before `read` has ruled that out. */
 export interface VerifiedRequest {
+  /** The source's own secrets, as this request was checked against them. None may be stored. */
+  readonly secrets: readonly string[];
   /** Parses the body. Throws a `WebhookRejection`: 400 when it cannot be read, 401 when it cannot be decrypted. */
   read(): RequestContent;
 }
@@ -54,6 +58,16 @@ export interface Verifier {
   verify(request: SignedRequest, clock: VerificationClock): VerifiedRequest;
 }
 
+/** Where a provider puts credentials. Their values are never stored or shown, wherever else they appear. */
+export interface SchemeCredentials {
+  /** Header names. */
+  readonly headers?: readonly string[];
+  /** Names of query parameters. */
+  readonly query?: readonly string[];
+  /** Dotted paths in an event's payload. */
+  readonly fields?: readonly string[];
+}
+
 /** A scheme with the options of one source applied. */
 export interface BoundScheme {
   readonly name: string;
@@ -66,6 +80,9 @@ export interface BoundScheme {
   readonly signsUrl: boolean;
   /** Every source option that belongs to this scheme, key material included. */
   readonly optionNames: readonly string[];
+  readonly credentials: SchemeCredentials;
+  /** Whether a type is `name.action`, so that a handler for the name alone takes every action. */
+  readonly hasActions: boolean;
   /** The answer to a refused request. It never says why a signature failed. */
   refusal(status: number): WebhookReply;
   /** Throws a `WebhookRejection` when the headers alone show that verification will fail. Needs no keys. */

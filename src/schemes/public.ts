@@ -1,4 +1,4 @@
-export type { SchemeEvent, WebhookHeaders, WebhookReply } from './contract.js';
+export type { SchemeCredentials, SchemeEvent, WebhookHeaders, WebhookReply } from './contract.js';
 export { safeEqual } from './hmac.js';
 export { contentId, textAt } from './payload.js';
 export type { KeyMaterial, OwnSchemeOptions, SchemeName, SchemeOptions } from './registry.js';

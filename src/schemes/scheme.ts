@@ -1,5 +1,5 @@
 import type { KeyObject } from 'node:crypto';
-import type { RequestContent, SchemeEvent, WebhookHeaders, WebhookReply } from './contract.js';
+import type { RequestContent, SchemeCredentials, SchemeEvent, WebhookHeaders, WebhookReply } from './contract.js';
 import type { RequestHead, SchemeRequest } from './request.js';
 import type { SchemeSettings } from './settings.js';
 
@@ -56,6 +56,10 @@ export interface WebhookScheme<Keys = readonly string[]> {
   refusalBody?(message: string): string | object;
   /** The source options that the scheme reads. By default `secret`. */
   readonly optionNames?: readonly string[];
+  /** Parts of a request that must never be stored. Whatever equals one of the source's secrets is removed anyway. */
+  readonly credentials?: SchemeCredentials;
+  /** Says that a type is `name.action`. A handler for the name alone then takes every action. */
+  readonly hasActions?: boolean;
   /** By default `POST`. */
   readonly methods?: readonly ('POST' | 'GET')[];
   /** In bytes. By default 5 MiB. */

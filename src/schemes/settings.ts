@@ -1,6 +1,7 @@
 import { WebhookConfigError, messageOf } from '../common/errors.js';
 
 const UNSET_HINT = 'if it comes from an environment variable, check that the variable is set';
+const SECRET_OPTION = /secret|token|passw|(?<!public)key/i;
 
 /** Reads a source's options. Its errors name the option and never show the value. */
 export class SchemeSettings {
@@ -48,6 +49,18 @@ export class SchemeSettings {
     if (!this.has(name)) return choices[0];
     const given = this.first(name).toLowerCase();
     return choices.find((choice) => choice === given) ?? this.fail(name, `must be one of ${choices.join(', ')}`);
+  }
+
+  /**
+   * The values of those options whose names say that they are secret.
+   * @internal
+   */
+  secrets(names: readonly string[]): string[] {
+    return names
+      .filter((name) => SECRET_OPTION.test(name))
+      .flatMap((name) => this.options[name])
+      .filter((value) => typeof value === 'string')
+      .map(withoutLineBreak);
   }
 
   fail(name: string, problem: string): never {

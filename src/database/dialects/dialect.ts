@@ -102,6 +102,7 @@ export abstract class Dialect {
   protected abstract abandon(runner: QueryRunner): Promise<void>;
   abstract classify(error: { code?: unknown }): StorageFailure;
 
+  abstract readonly columnTypes: Readonly<Record<ColumnType, string>>;
   abstract createSchema(): string[];
   abstract createTable(table: TableDefinition): string[];
   abstract withMigrationLock(session: Session, work: () => Promise<void>): Promise<void>;

@@ -40,6 +40,7 @@ const REFUSAL = /^ER_(DUP_|DATA_|TRUNCATED_|SIGNAL_|NET_PACKET_|CHECK_CONSTRAINT
 /** MySQL and MariaDB. */
 export class MysqlDialect extends StepwiseDialect {
   readonly name = 'mysql';
+  readonly columnTypes = TYPES;
   readonly now = raw("(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)");
   readonly begin = 'START TRANSACTION';
   private readonly prepared = new WeakSet<object>();

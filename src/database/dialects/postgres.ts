@@ -45,6 +45,7 @@ const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
 export class PostgresDialect extends Dialect {
   readonly name = 'postgres';
+  readonly columnTypes = TYPES;
   // With exact types, because finding operators and casts is much of the cost of a small statement.
   readonly now = raw("(floor(date_part('epoch'::text, statement_timestamp()) * '1000'::float8)::bigint)");
   // The timeouts free the locks of a process that froze, and end the wait for them.

@@ -32,6 +32,7 @@ interface Connection {
 /** SQLite through better-sqlite3. An in-memory database can have no second connection, so the app's is borrowed. */
 export class SqliteDialect extends StepwiseDialect {
   readonly name = 'sqlite';
+  readonly columnTypes = TYPES;
   readonly now = raw("CAST(unixepoch('subsec') * 1000 AS INTEGER)");
   readonly begin = 'BEGIN IMMEDIATE';
   override readonly sharesConnection = true;

@@ -5,6 +5,7 @@ import { Session } from '../session.js';
 import { raw, sql } from '../sql.js';
 import { TABLE_PREFIX } from '../tables.js';
 import { closeEventProcedure, FIRST_FORMAT } from './first-format.js';
+import { NEW_COLUMNS, NEW_TABLES } from './second-format.js';
 
 interface Migration {
   /** TypeORM orders migrations by the timestamp that ends their name. */
@@ -27,6 +28,22 @@ const MIGRATIONS: readonly Migration[] = [
     down: (dialect) => [
       ...closeEventProcedure(dialect).map(({ drop }) => drop),
       ...FIRST_FORMAT.map((table) => `DROP TABLE IF EXISTS ${dialect.qualify(table.name)}`),
+    ],
+  },
+  {
+    name: 'HooklineSecondFormat1799107200000',
+    up: (dialect) => [
+      ...NEW_TABLES.flatMap((table) => dialect.createTable(table)),
+      ...NEW_COLUMNS.map(
+        ({ table, name, type }) =>
+          `ALTER TABLE ${dialect.qualify(table)} ADD COLUMN ${name} ${dialect.columnTypes[type]}`,
+      ),
+      `UPDATE ${dialect.qualify('hookline_meta')} SET value = '2' WHERE name = 'format'`,
+    ],
+    down: (dialect) => [
+      ...NEW_COLUMNS.map(({ table, name }) => `ALTER TABLE ${dialect.qualify(table)} DROP COLUMN ${name}`),
+      ...NEW_TABLES.map((table) => `DROP TABLE IF EXISTS ${dialect.qualify(table.name)}`),
+      `UPDATE ${dialect.qualify('hookline_meta')} SET value = '1' WHERE name = 'format'`,
     ],
   },
 ];

@@ -11,6 +11,7 @@ export interface GitHubOptions {
 
 export const github: WebhookScheme = {
   name: 'github',
+  hasActions: true,
   bodyLimit: 25 * MIB,
   ...hmacSigning({
     format: plainHeader('x-hub-signature-256', { prefix: 'sha256=' }),
