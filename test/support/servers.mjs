@@ -1,7 +1,17 @@
 // Real servers of our own, on free loopback ports with their data in temporary folders.
 import { execFile, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chownSync, closeSync, existsSync, mkdtempSync, openSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import {
+  chownSync,
+  closeSync,
+  existsSync,
+  mkdtempSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { createServer } from 'node:net';
 import { tmpdir, userInfo } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
@@ -37,8 +47,7 @@ export async function freePort() {
  */
 export async function startPostgres({ fsync = true, settings = {} } = {}) {
   const postgres = findProgram('postgres', debianPostgresFolders());
-  // PostgreSQL refuses to run as root.
-  const user = process.getuid?.() === 0 ? account('nobody') : {};
+  const user = unprivilegedUser();
   const [folder, port] = [temporaryFolder('postgres', user), await freePort()];
   const data = join(folder, 'data');
   const init = ['-D', data, '-U', 'postgres', '-A', 'trust', '-E', 'UTF8', '--no-locale', '--no-sync'];
@@ -52,6 +61,50 @@ export async function startPostgres({ fsync = true, settings = {} } = {}) {
     command: [postgres, '-D', data, ...flags(config)],
     ready: /ready to accept connections/,
     stopSignal: 'SIGINT',
+  });
+}
+
+/**
+ * A pooler in transaction mode for every database and role of `postgres`. Its `url` is that server's with another port.
+ * @param {Pick<Server, 'url'>} postgres Must trust its clients, as those of `startPostgres` do.
+ * @param {{ settings?: Record<string, string | number> }} [options] Lines of pgbouncer.ini, such as `default_pool_size`.
+ * @returns {Promise<Server>}
+ */
+export async function startPgBouncer(postgres, { settings = {} } = {}) {
+  const user = unprivilegedUser();
+  const [folder, port] = [temporaryFolder('pgbouncer', user), await freePort()];
+  const upstream = new URL(postgres.url);
+  const config = {
+    listen_addr: HOST,
+    listen_port: port,
+    unix_socket_dir: '',
+    pool_mode: 'transaction',
+    max_client_conn: 500,
+    auth_type: 'trust',
+    auth_file: 'users.txt',
+    admin_users: upstream.username,
+    log_connections: 0,
+    log_disconnections: 0,
+    ...settings,
+  };
+  const lines = [
+    '[databases]',
+    // With `auth_user`, roles that a test creates later are looked up on the server.
+    `* = host=${upstream.hostname} port=${upstream.port} auth_user=${upstream.username}`,
+    '[pgbouncer]',
+    ...Object.entries(config).map(([name, value]) => `${name} = ${value}`),
+  ];
+  writeFileSync(join(folder, 'pgbouncer.ini'), `${lines.join('\n')}\n`);
+  writeFileSync(join(folder, 'users.txt'), `"${upstream.username}" ""\n`);
+  return launch({
+    url: Object.assign(upstream, { host: `${HOST}:${port}` }).href,
+    port,
+    folder,
+    user,
+    command: [findProgram('pgbouncer', ['/usr/sbin']), 'pgbouncer.ini'],
+    ready: /process up/,
+    // From 1.23 on, SIGTERM waits for the clients to leave.
+    stopSignal: 'SIGQUIT',
   });
 }
 
@@ -238,8 +291,10 @@ function flags(config) {
   return Object.entries(config).map(([name, value]) => (value === undefined ? `--${name}` : `--${name}=${value}`));
 }
 
-function account(name) {
-  const id = (flag) => Number(execFileSync('id', [flag, name], { encoding: 'utf8' }));
+// PostgreSQL and PgBouncer refuse to run as root.
+function unprivilegedUser() {
+  if (process.getuid?.() !== 0) return {};
+  const id = (flag) => Number(execFileSync('id', [flag, 'nobody'], { encoding: 'utf8' }));
   return { uid: id('-u'), gid: id('-g') };
 }
 

@@ -2,14 +2,17 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { parseArgs } from 'node:util';
-import { startMariaDb, startMySql, startPostgres, startRedis, startRedisCluster } from './servers.mjs';
+import { startMariaDb, startMySql, startPgBouncer, startPostgres, startRedis, startRedisCluster } from './servers.mjs';
+
+const startRoomyPostgres = (options) => startPostgres({ ...options, settings: { max_connections: 500 } });
 
 // Each server's URL goes into its own variable. The first database named is also DATABASE_URL.
 const SERVERS = {
-  postgres: {
-    variable: 'POSTGRES_URL',
+  postgres: { variable: 'POSTGRES_URL', isDatabase: true, start: startRoomyPostgres },
+  pgbouncer: {
+    variable: 'PGBOUNCER_URL',
     isDatabase: true,
-    start: (options) => startPostgres({ ...options, settings: { max_connections: 500 } }),
+    start: async (options) => startPgBouncer(await startRoomyPostgres(options)),
   },
   mariadb: { variable: 'MARIADB_URL', isDatabase: true, start: startMariaDb },
   mysql: { variable: 'MYSQL_URL', isDatabase: true, start: startMySql },
