@@ -1,57 +1,43 @@
 // Real servers of our own, on free loopback ports with their data in temporary folders.
-import { execFile, execFileSync, spawn } from 'node:child_process';
-import { once } from 'node:events';
-import {
-  chownSync,
-  closeSync,
-  existsSync,
-  mkdtempSync,
-  openSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  writeFileSync,
-} from 'node:fs';
-import { createServer } from 'node:net';
-import { tmpdir, userInfo } from 'node:os';
-import { delimiter, dirname, join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { execFile } from 'node:child_process';
+import { existsSync, readdirSync, realpathSync, writeFileSync } from 'node:fs';
+import { userInfo } from 'node:os';
+import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
+import { findProgram, freePort, HOST, launch, temporaryFolder, unprivilegedUser, until } from './server-process.mjs';
 
-/**
- * @typedef {object} Server
- * @property {string} url
- * @property {number} port
- * @property {number} pid Of the current process; changes with `start`.
- * @property {() => Promise<void>} start Starts it again, on the same port and data.
- * @property {() => Promise<void>} stop A clean shutdown. The data stays until this process exits.
- * @property {() => Promise<void>} kill A crash: SIGKILL.
- */
+export { freePort, removeServers } from './server-process.mjs';
 
-const HOST = '127.0.0.1';
-const START_TIMEOUT_MS = 120_000;
+/** @typedef {import('./server-process.mjs').Server} Server */
+
 const run = promisify(execFile);
-
-/** @returns {Promise<number>} */
-export async function freePort() {
-  const listener = createServer().listen(0, HOST);
-  await once(listener, 'listening');
-  const { port } = listener.address();
-  await once(listener.close(), 'close');
-  return port;
-}
 
 /**
  * @param {{ fsync?: boolean, settings?: Record<string, string | number> }} [options]
  * @returns {Promise<Server>}
  */
-export async function startPostgres({ fsync = true, settings = {} } = {}) {
-  const postgres = findProgram('postgres', debianPostgresFolders());
+export function startPostgres(options = {}) {
+  return launchPostgres(options, 'initdb', ['-U', 'postgres', '-A', 'trust', '-E', 'UTF8', '--no-locale']);
+}
+
+/**
+ * A read-only streaming replica, until `SELECT pg_promote()`.
+ * @param {Pick<Server, 'url'>} primary
+ * @param {{ fsync?: boolean, settings?: Record<string, string | number> }} [options]
+ * @returns {Promise<Server>}
+ */
+export function startPostgresStandby(primary, options = {}) {
+  return launchPostgres(options, 'pg_basebackup', ['-d', primary.url, '--write-recovery-conf', '--checkpoint=fast']);
+}
+
+async function launchPostgres({ fsync = true, settings = {} }, initialiser, initialiserArgs) {
+  // Its tools are beside the program itself, not beside a link to it.
+  const postgres = realpathSync(findProgram('postgres', debianPostgresFolders()));
   const user = unprivilegedUser();
   const [folder, port] = [temporaryFolder('postgres', user), await freePort()];
   const data = join(folder, 'data');
-  const init = ['-D', data, '-U', 'postgres', '-A', 'trust', '-E', 'UTF8', '--no-locale', '--no-sync'];
-  await run(join(dirname(postgres), 'initdb'), init, { cwd: folder, ...user });
+  const init = ['-D', data, '--no-sync', ...initialiserArgs];
+  await run(join(dirname(postgres), initialiser), init, { cwd: folder, ...user });
   const config = { listen_addresses: HOST, port, unix_socket_directories: '', fsync, ...settings };
   return launch({
     url: `postgres://postgres@${HOST}:${port}/postgres`,
@@ -59,7 +45,7 @@ export async function startPostgres({ fsync = true, settings = {} } = {}) {
     folder,
     user,
     command: [postgres, '-D', data, ...flags(config)],
-    ready: /ready to accept connections/,
+    ready: /ready to accept (read.only )?connections/,
     stopSignal: 'SIGINT',
   });
 }
@@ -127,7 +113,7 @@ export async function startRedis({ settings = {} } = {}) {
 
 /**
  * Three primaries. `url`, `port` and `pid` are the first one's; the methods act on all.
- * @returns {Promise<Server & { nodes: Server[] }>}
+ * @returns {Promise<Omit<Server, 'freeze'> & { nodes: Server[] }>}
  */
 export async function startRedisCluster() {
   const startNode = async () =>
@@ -187,7 +173,8 @@ async function startMySqlFamily(protocol, program, { fsync = true, settings = {}
     port,
     socket: join(folder, 'socket'),
     'max-connections': 500,
-    'innodb-flush-log-at-trx-commit': fsync ? 1 : 0,
+    // At 2 a commit outlives a kill of the server, as in PostgreSQL without fsync.
+    'innodb-flush-log-at-trx-commit': fsync ? 1 : 2,
     ...settings,
   };
   const server = await launch({
@@ -204,83 +191,6 @@ async function startMySqlFamily(protocol, program, { fsync = true, settings = {}
   return server;
 }
 
-async function launch({ url, port, folder, user = {}, command: [program, ...args], ready, stopSignal = 'SIGTERM' }) {
-  const logFile = join(folder, 'server.log');
-  let child;
-  const running = () => child?.exitCode === null && child.signalCode === null;
-
-  async function start() {
-    if (running()) return;
-    const log = openSync(logFile, 'w');
-    // Detached, so that Ctrl-C reaches the clients first and we choose when the server goes.
-    child = spawn(program, args, { cwd: folder, stdio: ['ignore', log, log], detached: true, ...user });
-    closeSync(log);
-    child.unref();
-    await until(program, () => {
-      const output = readFileSync(logFile, 'utf8');
-      if (!running()) throw new Error(`${program} exited while starting:\n${output}`);
-      return ready.test(output);
-    });
-  }
-
-  // PostgreSQL's backends leave its process group, and would go on serving without their parent.
-  function crash() {
-    child.kill('SIGSTOP');
-    for (const pid of childrenOf(child.pid)) process.kill(pid, 'SIGKILL');
-    child.kill('SIGKILL');
-  }
-
-  async function end(signal) {
-    if (!running()) return;
-    child.ref();
-    signal();
-    await once(child, 'exit');
-  }
-
-  cleanUps.unshift(() => running() && crash());
-  await start();
-  return {
-    url,
-    port,
-    get pid() {
-      return child.pid;
-    },
-    start,
-    stop: () => end(() => child.kill(stopSignal)),
-    kill: () => end(crash),
-  };
-}
-
-const cleanUps = [];
-
-/** Kills every server started here and deletes its data. Runs by itself on exit, but under Jest call it in `afterAll`. */
-export function removeServers() {
-  for (const cleanUp of cleanUps.splice(0)) cleanUp();
-}
-process.once('exit', removeServers);
-
-function temporaryFolder(name, { uid, gid } = {}) {
-  const folder = mkdtempSync(join(tmpdir(), `hookline-${name}-`));
-  if (uid !== undefined) chownSync(folder, uid, gid);
-  cleanUps.push(() => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
-  return folder;
-}
-
-async function until(what, isReady) {
-  const deadline = Date.now() + START_TIMEOUT_MS;
-  while (!(await isReady())) {
-    if (Date.now() > deadline) throw new Error(`${what} was not ready within ${START_TIMEOUT_MS / 1000} s.`);
-    await sleep(20);
-  }
-}
-
-function findProgram(name, otherFolders = []) {
-  const folders = [...(process.env.PATH ?? '').split(delimiter), ...otherFolders];
-  const program = folders.map((folder) => join(folder, name)).find(existsSync);
-  if (!program) throw new Error(`${name} was not found. Install it, or add its folder to PATH.`);
-  return program;
-}
-
 function debianPostgresFolders() {
   const root = '/usr/lib/postgresql';
   const versions = existsSync(root) ? readdirSync(root) : [];
@@ -289,17 +199,4 @@ function debianPostgresFolders() {
 
 function flags(config) {
   return Object.entries(config).map(([name, value]) => (value === undefined ? `--${name}` : `--${name}=${value}`));
-}
-
-// PostgreSQL and PgBouncer refuse to run as root.
-function unprivilegedUser() {
-  if (process.getuid?.() !== 0) return {};
-  const id = (flag) => Number(execFileSync('id', [flag, 'nobody'], { encoding: 'utf8' }));
-  return { uid: id('-u'), gid: id('-g') };
-}
-
-function childrenOf(parent) {
-  const rows = execFileSync('ps', ['-A', '-o', 'pid=,ppid='], { encoding: 'utf8' }).trim().split('\n');
-  const processes = rows.map((row) => row.trim().split(/\s+/).map(Number));
-  return processes.filter(([, ppid]) => ppid === parent).map(([pid]) => pid);
 }
