@@ -9,7 +9,8 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { prepareBuilds } from './rig/build.mjs';
 import { Rig } from './rig/rig.mjs';
-import { now, seconds, sleep, TooSlow } from './rig/tools.mjs';
+import { now, seconds, sleep } from './rig/tools.mjs';
+import failover from './scenarios/failover.mjs';
 import limits from './scenarios/limits.mjs';
 import mixed, { LONG_RUN } from './scenarios/mixed.mjs';
 import mutations from './scenarios/mutations.mjs';
@@ -26,7 +27,7 @@ const SCENARIO_LIMIT_MS = options.long || options.full ? 900_000 : 240_000;
 const isNamed = ({ name }) => words.some((word) => name.toLowerCase().includes(word.toLowerCase()));
 const scenarios = options.long
   ? [LONG_RUN]
-  : [...peers, ...servers, ...processes, ...mixed, ...mutations, ...limits].filter((scenario) =>
+  : [...peers, ...servers, ...failover, ...processes, ...mixed, ...mutations, ...limits].filter((scenario) =>
       words.length > 0 ? isNamed(scenario) : options.full || !scenario.slow,
     );
 
@@ -39,20 +40,20 @@ process.on('exit', () => {
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
 
 const appWith = prepareBuilds(folder);
-const tooSlow = [];
 const totals = { passed: 0, failed: 0 };
 
 /** Takes scenarios off the queue until it is empty. They share a rig for as long as they leave it sound. */
-async function work(queue, { isLastTry = false } = {}) {
+async function work(queue) {
   let rig;
   for (let scenario; (scenario = queue.shift());) {
-    // A mutation may be in the schema, so it shares no database.
-    if (scenario.mutation) rig = void (await rig?.close());
+    // A mutation may be in the schema.
+    const hasOwnServers = scenario.mutation || scenario.database;
+    if (hasOwnServers) rig = void (await rig?.close());
     rigs.add((rig ??= new Rig(folder, appWith)));
     const began = now();
     const report = (verdict, text) =>
       console.log(`${verdict} ${scenario.name} (${seconds(now() - began)})\n     ${text}`);
-    let isSound = !scenario.leavesBacklog && !scenario.mutation;
+    let isSound = !scenario.leavesBacklog && !hasOwnServers;
     try {
       const notes = await Promise.race([
         rig.begin(scenario, options.seed).then(() => scenario.run(rig, options)),
@@ -62,16 +63,8 @@ async function work(queue, { isLastTry = false } = {}) {
       totals.passed++;
     } catch (error) {
       isSound = false;
-      if (error instanceof TooSlow && !isLastTry) {
-        report('slow', `${error.message} It runs once more, with nothing beside it.`);
-        tooSlow.push(scenario);
-      } else {
-        report(
-          'FAIL',
-          [error.stack, ...rig.instances.map((instance) => instance.logTail())].join('\n--- app log ---\n'),
-        );
-        totals.failed++;
-      }
+      report('FAIL', [error.stack, ...rig.instances.map((instance) => instance.logTail())].join('\n--- app log ---\n'));
+      totals.failed++;
     }
     if (!isSound) rig = void (await rig.close());
   }
@@ -79,15 +72,14 @@ async function work(queue, { isLastTry = false } = {}) {
 }
 
 // Most of a scenario is waiting for a lease to run out, so two run side by side. Those with like settings are
-// neighbours, as a change of settings restarts the apps.
-const settingsOf = ({ instances, mutation }) => JSON.stringify([mutation, instances]);
+// neighbours, as a change of settings restarts the apps. Those that fill the machine, or have a tight limit, run alone.
+const settingsOf = ({ instances, mutation, database }) => JSON.stringify([mutation, database, instances]);
 const sharing = scenarios.filter(({ alone }) => !alone);
 const queue = [...new Set(sharing.map(settingsOf))].flatMap((key) =>
   sharing.filter((each) => settingsOf(each) === key),
 );
 await Promise.all([work(queue), work(queue)]);
 await work(scenarios.filter(({ alone }) => alone));
-await work(tooSlow, { isLastTry: true });
 
 console.log(`${totals.passed} passed, ${totals.failed} failed`);
 process.exit(totals.failed === 0 && totals.passed > 0 ? 0 : 1);

@@ -21,6 +21,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { DataSource, type EntityManager } from 'typeorm';
 
 const config = JSON.parse(process.argv[2]!);
+const isPostgres = config.databaseUrl.startsWith('postgres:');
 const POOL_SIZE = 10;
 const RETRY_SCHEDULE: Duration[] = ['100ms', '500ms', ...Array<Duration>(10).fill('1s')];
 const HASTY_TIMEOUT_MS = 1_000;
@@ -34,7 +35,7 @@ const forever = () => new Promise(() => {});
 const stalled: (() => void)[] = [];
 
 async function handle({ id, payload, attempt }: WebhookEvent, manager?: EntityManager) {
-  const write = () => manager?.query('INSERT INTO effects (event_id, at) VALUES ($1, $2)', [id, now()]);
+  const write = () => manager?.query(`INSERT INTO effects VALUES (${isPostgres ? '$1, $2' : '?, ?'})`, [id, now()]);
   const behaviour = (payload.pid ?? process.pid) === process.pid ? payload.behaviour : undefined;
   note('start', id);
   await write();
@@ -83,6 +84,13 @@ function controllerFor(source: string) {
 
 class RolledBack extends Error {}
 
+/** Says whether the order is new. */
+async function addOrder(manager: EntityManager, batch: string): Promise<boolean> {
+  return isPostgres
+    ? (await manager.query('INSERT INTO orders VALUES ($1) ON CONFLICT DO NOTHING RETURNING 1', [batch])).length > 0
+    : (await manager.query('INSERT IGNORE INTO orders VALUES (?)', [batch])).affectedRows > 0;
+}
+
 @Controller('control')
 class Control {
   constructor(
@@ -114,8 +122,7 @@ class Control {
     if (mode === 'alone') return this.dispatcher.emitMany(events);
     try {
       return await this.db.transaction(async (manager) => {
-        const added = await manager.query('INSERT INTO orders VALUES ($1) ON CONFLICT DO NOTHING RETURNING 1', [batch]);
-        const results = added.length > 0 ? await this.dispatcher.emitMany(events, { manager }) : [];
+        const results = (await addOrder(manager, batch)) ? await this.dispatcher.emitMany(events, { manager }) : [];
         if (mode === 'rollback') throw new RolledBack();
         return results;
       });
@@ -173,10 +180,10 @@ const source = { scheme: 'hmac-timestamped', secret: config.secret } as const;
 @Module({
   imports: [
     TypeOrmModule.forRoot({
-      type: 'postgres',
+      type: isPostgres ? 'postgres' : 'mariadb',
       url: config.databaseUrl,
       poolSize: POOL_SIZE,
-      extra: { query_timeout: config.queryTimeoutMs },
+      extra: isPostgres ? { query_timeout: config.queryTimeoutMs } : {},
       retryAttempts: 100,
       retryDelay: 200,
     }),

@@ -1,26 +1,26 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
+import { isPostgres } from './databases.mjs';
 import { HOST } from './tools.mjs';
+import { MYSQL, POSTGRES } from './wire.mjs';
 
-/** PostgreSQL ends each reply with this, and then `I` when no transaction is open. */
-const READY = Buffer.from('Z\0\0\0\x05');
-const IDLE = 'I'.charCodeAt(0);
-
-const endsReply = (bytes) => bytes.subarray(-READY.length - 1, -1).equals(READY);
-const FAREWELL = Buffer.from('E\0\0\0\x22SFATAL\0C57P01\0Mshutting down\0\0');
-
-/** Stands between the apps and PostgreSQL, to cut connections and to lose the replies to commits. */
+/** Stands between the apps and the database, to cut or redirect connections and to lose the replies to commits. */
 export class DatabaseProxy {
   #links = new Set();
   #traps = new Set();
   #server;
-  /** This many new connections get the server's shutdown error in the same packet as its welcome. */
+  /** This many new connections get PostgreSQL's shutdown error in the same packet as its welcome. */
   farewells = 0;
+  /** The server that new connections go to. Those that are open stay where they are. */
+  target;
+  /** How many connections it has passed on. */
+  opened = 0;
 
-  async listen(databasePort) {
-    this.#server = createServer({ noDelay: true }, (client) => this.#link(client, databasePort)).listen(0, HOST);
+  async listen(database) {
+    this.target = database;
+    this.#server = createServer({ noDelay: true }, (client) => this.#link(client, this.target)).listen(0, HOST);
     await once(this.#server, 'listening');
-    this.port = this.#server.address().port;
+    this.url = Object.assign(new URL(database.url), { port: this.#server.address().port }).href;
   }
 
   /** Gives the number of connections that it cut. */
@@ -40,23 +40,24 @@ export class DatabaseProxy {
     return trap;
   }
 
-  disarm() {
-    this.#traps.clear();
-  }
-
   close() {
     this.#server?.close();
     this.cut();
   }
 
-  #link(client, port) {
-    const server = connect({ host: HOST, port, noDelay: true });
+  #link(client, database) {
+    const wire = isPostgres(database) ? POSTGRES : MYSQL;
+    const server = connect({ host: HOST, port: database.port, noDelay: true });
+    this.opened++;
     let trap;
     let isNew = true;
     let reply = Buffer.alloc(0);
     const link = {
       cut: () => {
         this.#links.delete(link);
+        // Another fault came before the commit, so the trap waits for the next statement.
+        if (trap && !trap.sprung) this.#traps.add(trap);
+        trap = undefined;
         client.destroy();
         server.destroy();
       },
@@ -76,18 +77,17 @@ export class DatabaseProxy {
       server.write(chunk);
     });
     server.on('data', (chunk) => {
-      if (isNew && endsReply(chunk)) {
+      if (isNew && wire.isWhole(chunk)) {
         isNew = false;
         if (this.farewells > 0) {
           this.farewells--;
-          return void client.end(Buffer.concat([chunk, FAREWELL]));
+          return void client.end(Buffer.concat([chunk, wire.farewell]));
         }
       }
       if (!trap) return void client.write(chunk);
       reply = Buffer.concat([reply, chunk]);
-      if (!endsReply(reply)) return;
-      // A handler's COMMIT may bring the next one's BEGIN along.
-      if (reply.at(-1) === IDLE || reply.includes('COMMIT\0')) {
+      if (!wire.isWhole(reply)) return;
+      if (wire.endsTransaction(reply)) {
         trap.sprung = true;
         if (!trap.silently) link.cut();
       } else client.write(reply);

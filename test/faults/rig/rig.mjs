@@ -1,14 +1,13 @@
-import { execFileSync } from 'node:child_process';
 import { createHmac } from 'node:crypto';
 import { mkdtempSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import pg from 'pg';
-import { startPostgres, startRedis } from '../../support/servers.mjs';
+import { startRedis } from '../../support/servers.mjs';
 import { Customers, ENDPOINT_SECRET } from './customers.mjs';
+import { DATABASES, query } from './databases.mjs';
 import { Instance } from './instance.mjs';
 import { Ledger } from './ledger.mjs';
 import { DatabaseProxy } from './proxy.mjs';
-import { HOST, now, post, seeded, sleep, times, until } from './tools.mjs';
+import { now, post, seeded, sleep, times, until } from './tools.mjs';
 
 const SECRET = 'fault-suite-secret';
 const ADAPTERS = ['express', 'fastify', 'express'];
@@ -30,12 +29,14 @@ export function requestFor({ id, type, key, behaviour, pid, padding = PADDING })
   return signed(JSON.stringify({ id, type, key, behaviour, pid, padding }));
 }
 
-/** PostgreSQL behind a proxy, Redis, three app processes and the customers' endpoints, all on loopback. */
+/** A database behind a proxy, Redis, three app processes and the customers' endpoints, all on loopback. */
 export class Rig {
   proxy = new DatabaseProxy();
   customers = new Customers();
   instances = [];
   closed = false;
+  /** When a provider last got anything but a 2xx. */
+  refusedAt = 0;
   #scenarios = 0;
 
   constructor(parentFolder, appWith) {
@@ -45,10 +46,10 @@ export class Rig {
   }
 
   /** Opens a new ledger. `instances` holds settings for each of the three. */
-  async begin({ name, instances = [], mutation }, seed) {
+  async begin({ name, instances = [], mutation, database = 'postgres' }, seed) {
     const app = await this.appWith(mutation);
-    const isNew = !this.postgres;
-    if (isNew) await this.#startServers();
+    const isNew = !this.database;
+    if (isNew) await this.#startServers(database);
     this.seed = `${seed} ${name}`;
     this.random = seeded(this.seed);
     this.ledger = new Ledger(`s${++this.#scenarios}`, this.journal);
@@ -60,14 +61,8 @@ export class Rig {
     if (isNew) await this.#addEndpoints();
   }
 
-  async query(text, values) {
-    const client = new pg.Client(this.postgres.url);
-    await client.connect();
-    try {
-      return (await client.query(text, values)).rows;
-    } finally {
-      await client.end();
-    }
+  query(text, values) {
+    return query(this.database, text, values);
   }
 
   /** Sends an event as a provider does: again and again, until it is answered 2xx. `first` gets the first try. */
@@ -105,25 +100,12 @@ export class Rig {
     return this.ledger.check(await this.#evidence(), rules);
   }
 
-  async restartPostgres(how, meanwhile) {
-    await this.postgres[how]();
+  async restartDatabase(how, meanwhile) {
+    await this.database[how]();
     await meanwhile();
-    // After a crash it refuses to start until the last of its old processes has gone.
-    const starts = async () => (await Promise.allSettled([this.postgres.start()]))[0].status === 'fulfilled';
-    await until('PostgreSQL to start', starts, { everyMs: 100 });
-  }
-
-  /** Stops a server's processes for as long as `meanwhile` takes. */
-  async freeze({ pid }, meanwhile) {
-    process.kill(pid, 'SIGSTOP');
-    const rows = execFileSync('ps', ['-A', '-o', 'pid=,ppid='], { encoding: 'utf8' }).trim().split('\n');
-    const children = rows.map((row) => row.trim().split(/\s+/).map(Number)).filter(([, parent]) => parent === pid);
-    for (const [child] of children) process.kill(child, 'SIGSTOP');
-    try {
-      return await meanwhile();
-    } finally {
-      for (const [each] of [...children, [pid]]) process.kill(each, 'SIGCONT');
-    }
+    // After a crash PostgreSQL refuses to start until the last of its old processes has gone.
+    const starts = async () => (await Promise.allSettled([this.database.start()]))[0].status === 'fulfilled';
+    await until('the database to start', starts, { everyMs: 100 });
   }
 
   async close() {
@@ -131,19 +113,20 @@ export class Rig {
     for (const instance of this.instances) instance.remove();
     this.proxy.close();
     this.customers.close();
-    await Promise.all([this.postgres?.kill(), this.redis?.kill()]);
+    await Promise.all([this.database, this.standby, this.redis].map((server) => server?.kill()));
   }
 
-  async #startServers() {
+  async #startServers(kind) {
     writeFileSync(this.journal, '');
-    // Killing a process loses nothing that it has written, so syncing would only add the disk's noise to the times.
-    [this.postgres, this.redis] = await Promise.all([startPostgres({ fsync: false }), startRedis()]);
-    await this.proxy.listen(this.postgres.port);
+    const [databases, redis] = await Promise.all([DATABASES[kind](), startRedis()]);
+    Object.assign(this, databases, { redis });
+    await this.proxy.listen(this.database);
     await this.customers.listen((arrival) => this.ledger.arrived(arrival));
     // No unique key on effects: a repeat must show, not be refused.
-    await this.query('CREATE TABLE effects (event_id text, at float8); CREATE TABLE orders (batch text PRIMARY KEY)');
+    await this.query('CREATE TABLE effects (event_id text, at double precision)');
+    await this.query('CREATE TABLE orders (batch varchar(100) PRIMARY KEY)');
     const shared = {
-      databaseUrl: `postgres://postgres@${HOST}:${this.proxy.port}/postgres`,
+      databaseUrl: this.proxy.url,
       redisPort: this.redis.port,
       journal: this.journal,
       secret: SECRET,
@@ -170,6 +153,7 @@ export class Rig {
       first = undefined;
       answer = instance && (await post(instance, path, { ...makeRequest(), timeoutMs: 6_000 }));
       if (answer?.status >= 200 && answer.status < 300) return answer.text;
+      if (!path.startsWith('/control/')) this.refusedAt = now();
       // A provider may drop an event for good after such an answer.
       if (answer?.status >= 400 && answer.status < 500) break;
       await sleep(100);
@@ -182,15 +166,15 @@ export class Rig {
   }
 
   async #evidence() {
-    const ofLedger = [`${this.ledger.name}-%`];
-    const effects = await this.query(
-      'SELECT event_id, array_agg(at) AS times FROM effects WHERE event_id LIKE $1 GROUP BY event_id',
-      ofLedger,
-    );
-    const orders = await this.query('SELECT batch FROM orders WHERE batch LIKE $1', ofLedger);
+    const ofLedger = `LIKE '${this.ledger.name}-%'`;
+    const effects = new Map();
+    for (const row of await this.query(`SELECT event_id, at FROM effects WHERE event_id ${ofLedger}`)) {
+      effects.set(row.event_id, [...(effects.get(row.event_id) ?? []), row.at]);
+    }
+    const orders = await this.query(`SELECT batch FROM orders WHERE batch ${ofLedger}`);
     const failed = await this.ask('failed');
     return {
-      effects: new Map(effects.map((row) => [row.event_id, row.times])),
+      effects,
       orders: new Set(orders.map((row) => row.batch)),
       failed: { events: new Set(failed.events), messages: new Set(failed.messages) },
       deaths: this.instances.flatMap((instance) => instance.deaths.splice(0)),

@@ -10,11 +10,8 @@ export const now = () => Number(process.hrtime.bigint()) / 1e6;
 export const seconds = (ms) => `${(ms / 1000).toFixed(1)} s`;
 export const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
 
-/** A promised time was missed. Unlike a fault in the ledger, a busy machine can cause that. */
-export class TooSlow extends Error {}
-
 export function within(limitMs, tookMs, what) {
-  if (tookMs > limitMs) throw new TooSlow(`${what} took ${seconds(tookMs)}, over ${seconds(limitMs)}.`);
+  if (tookMs > limitMs) throw new Error(`${what} took ${seconds(tookMs)}, over ${seconds(limitMs)}.`);
   return `${what} ${seconds(tookMs)}`;
 }
 

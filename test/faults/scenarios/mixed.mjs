@@ -4,7 +4,7 @@ import { LOAD_TYPES } from '../rig/rig.mjs';
 import { now, seconds, seeded, sleep, times } from '../rig/tools.mjs';
 import { BAD_HANDLERS, BAD_MANNERS, sendHasty, sendInPieces } from './peers.mjs';
 import { SKEWED } from './processes.mjs';
-import { COMMITS, flushRedis } from './servers.mjs';
+import { flushRedis, loseCommitReplies } from './servers.mjs';
 
 const PAST_THE_LEASE_MS = 7_500;
 
@@ -23,22 +23,18 @@ const FAULTS = [
     // The request itself may meet another fault.
     inject: ({ app }) => Promise.allSettled([app.control('exhaust', { ms: 2_000 }), sleep(2_000)]),
   },
-  { name: 'PostgreSQL stopped', on: 'postgres', inject: ({ rig, pause }) => rig.restartPostgres('stop', pause) },
-  { name: 'PostgreSQL killed', on: 'postgres', inject: ({ rig, pause }) => rig.restartPostgres('kill', pause) },
-  { name: 'PostgreSQL frozen', on: 'postgres', inject: ({ rig, pause }) => rig.freeze(rig.postgres, pause) },
+  { name: 'database stopped', on: 'database', inject: ({ rig, pause }) => rig.restartDatabase('stop', pause) },
+  { name: 'database killed', on: 'database', inject: ({ rig, pause }) => rig.restartDatabase('kill', pause) },
+  { name: 'database frozen', on: 'database', inject: ({ rig, pause }) => rig.database.freeze(pause) },
   { name: 'connections cut', on: 'proxy', inject: ({ rig }) => rig.proxy.cut() },
-  {
-    name: 'commit replies lost',
-    on: 'proxy',
-    inject: ({ rig }) => COMMITS.forEach((pattern) => rig.proxy.loseCommitReply(pattern)),
-  },
+  { name: 'commit replies lost', on: 'commits', inject: ({ rig }) => loseCommitReplies(rig) },
   { name: 'Redis flushed', on: 'redis', inject: ({ rig }) => flushRedis(rig) },
   {
     name: 'Redis killed',
     on: 'redis',
     inject: ({ rig: { redis }, pause }) => redis.kill().then(pause).then(redis.start),
   },
-  { name: 'Redis frozen', on: 'redis', inject: ({ rig, pause }) => rig.freeze(rig.redis, pause) },
+  { name: 'Redis frozen', on: 'redis', inject: ({ rig, pause }) => rig.redis.freeze(pause) },
   {
     name: 'bad handlers',
     on: 'handlers',
@@ -112,7 +108,6 @@ async function storm(rig, { count, durationMs, rounds, crashes, shape }) {
       await rest.finished;
     }),
   ]).finally(() => (load.stopped = true));
-  rig.proxy.disarm();
 
   const from = now();
   const counts = await rig.settle({ mayFail: true });
@@ -138,10 +133,9 @@ export const LONG_RUN = {
     }),
 };
 
+const oneRound = (rig) => storm(rig, { count: 2_000, durationMs: 10_000, rounds: 1, crashes: 0 });
+
 export default [
-  {
-    name: 'all faults mixed',
-    instances: SKEWED,
-    run: (rig) => storm(rig, { count: 2_000, durationMs: 10_000, rounds: 1, crashes: 0 }),
-  },
+  { name: 'all faults mixed, on PostgreSQL', instances: SKEWED, run: oneRound },
+  { name: 'all faults mixed, on MariaDB', database: 'mariadb', instances: SKEWED, run: oneRound },
 ];

@@ -1,5 +1,4 @@
 // The suite must be able to fail: each of these runs a scenario on a copy of the product with one safeguard removed.
-import assert from 'node:assert/strict';
 import { Violation } from '../rig/ledger.mjs';
 import { freezePastLease } from './processes.mjs';
 import { stopPostgres } from './servers.mjs';
@@ -9,12 +8,15 @@ function caught(name, mutation, scenario, kind) {
     name: `the ledger catches ${name}`,
     mutation,
     async run(rig) {
-      let violation;
-      await assert.rejects(scenario(rig), (error) => {
-        if (!(error instanceof Violation && error.kinds.includes(kind))) throw error;
-        return Boolean((violation = error));
-      });
-      return [violation.message];
+      try {
+        await scenario(rig);
+      } catch (error) {
+        if (error instanceof Violation && error.kinds.includes(kind)) return [error.message];
+        throw error;
+      }
+      throw new Error(
+        `The ledger did not find "${kind}". Either it is blind to that, or the safeguard has left ${mutation.file}.`,
+      );
     },
   };
 }

@@ -2,23 +2,36 @@ import assert from 'node:assert/strict';
 import { Redis } from 'ioredis';
 import { underLoad } from '../rig/load.mjs';
 import { requestFor, SPARE_TYPE } from '../rig/rig.mjs';
-import { now, post, seconds, sleep, times, until, within } from '../rig/tools.mjs';
+import { now, post, sleep, times, until, within } from '../rig/tools.mjs';
 import { ONE_RECEIVER, RESUME_LIMIT_MS } from './processes.mjs';
 
 const REFUSAL_LIMIT_MS = 5_000;
 
 /** Each kind of write that commits. */
-export const COMMITS = [
+const COMMITS = [
   /INSERT INTO hookline_events/,
   /INSERT INTO hookline_messages/,
   /INSERT INTO effects/,
-  /INSERT INTO orders/,
-  /UPDATE hookline_events t SET crash_count/,
-  /UPDATE hookline_events t SET status/,
-  /UPDATE hookline_deliveries t SET status/,
-  /UPDATE hookline_lanes t SET lease = \$/,
-  /UPDATE hookline_lanes t SET lease = NULL/,
+  /INSERT (IGNORE )?INTO orders/,
+  update('events', 'crash_count'),
+  update('events', 'status'),
+  update('deliveries', 'status'),
+  update('lanes', "lease = [$']"),
+  update('lanes', 'lease = NULL'),
 ];
+
+/** Matches an UPDATE by its first assignment, as PostgreSQL or MariaDB gets it. */
+function update(table, assignment) {
+  return new RegExp(`UPDATE hookline_${table} (AS t|t|t, .*? v) SET (t\\.)?${assignment}`, 's');
+}
+
+/** Loses the reply to one commit of each kind. It fails when the module no longer writes a statement like one. */
+export async function loseCommitReplies(rig) {
+  for (const pattern of COMMITS) {
+    const trap = rig.proxy.loseCommitReply(pattern);
+    await until(`a statement like ${pattern}`, () => trap.sprung);
+  }
+}
 
 export async function flushRedis(rig) {
   const client = new Redis(rig.redis.url);
@@ -42,7 +55,7 @@ async function outage(rig, takeAway) {
   await Promise.all(
     events.map((event, index) => (answers[index].status === 200 ? (event.answeredAt = from) : rig.send(event))),
   );
-  return { from, answers, notes: [`accepting again in ${seconds(now() - from)}`] };
+  return { from, answers, notes: [within(RESUME_LIMIT_MS, now() - from, 'accepting again in')] };
 }
 
 export async function databaseAway(rig, takeAway) {
@@ -77,17 +90,19 @@ async function withoutRedis(rig, meanwhile) {
   return outcome;
 }
 
-export const stopPostgres = (rig) => databaseAway(rig, (meanwhile) => rig.restartPostgres('stop', meanwhile));
+export const stopPostgres = (rig) => databaseAway(rig, (meanwhile) => rig.restartDatabase('stop', meanwhile));
 
 export default [
   { name: 'PostgreSQL stopped and started', run: stopPostgres },
   {
     name: 'PostgreSQL killed and started',
-    run: (rig) => databaseAway(rig, (meanwhile) => rig.restartPostgres('kill', meanwhile)),
+    run: (rig) => databaseAway(rig, (meanwhile) => rig.restartDatabase('kill', meanwhile)),
   },
   {
     name: 'PostgreSQL frozen',
-    run: (rig) => databaseAway(rig, (meanwhile) => rig.freeze(rig.postgres, meanwhile)),
+    // The 503 is due after 4 s of the 5 s allowed, and a neighbour that starts its apps can take the rest.
+    alone: true,
+    run: (rig) => databaseAway(rig, (meanwhile) => rig.database.freeze(meanwhile)),
   },
   {
     name: 'database connections cut',
@@ -106,10 +121,8 @@ export default [
     name: 'replies to commits lost',
     run: (rig) =>
       underLoad(rig, {}, async () => {
-        for (const pattern of [...COMMITS, ...COMMITS]) {
-          const trap = rig.proxy.loseCommitReply(pattern);
-          await until(`a statement like ${pattern}`, () => trap.sprung);
-        }
+        await loseCommitReplies(rig);
+        await loseCommitReplies(rig);
       }),
   },
   {
@@ -140,7 +153,7 @@ export default [
   },
   redisScenario('Redis flushed', (rig, probe) => flushRedis(rig).then(probe)),
   redisScenario('Redis killed', withoutRedis),
-  redisScenario('Redis frozen', (rig, probe) => rig.freeze(rig.redis, probe)),
+  redisScenario('Redis frozen', (rig, probe) => rig.redis.freeze(probe)),
   redisScenario('Redis absent at start-up', (rig, probe) =>
     withoutRedis(rig, async () => {
       await Promise.all(rig.instances.map((instance) => instance.restart('SIGTERM')));
