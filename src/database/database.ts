@@ -5,6 +5,7 @@ import { newId } from '../common/keys.js';
 import { comesTrue, settlesWithin } from '../common/waiting.js';
 import type { Dialect } from './dialects/dialect.js';
 import { dialectFor } from './dialects/index.js';
+import { FailoverGuard } from './failover-guard.js';
 import { FORMAT_VERSION, storedFormat, upgrade } from './migrations/index.js';
 import { Session } from './session.js';
 import { sql, type Sql } from './sql.js';
@@ -18,11 +19,14 @@ export const LONG_SESSION_MS = 6 * 3_600_000;
 const CONTENTION_RETRIES = 4;
 const ROLLBACK_TIMEOUT_MS = 1_000;
 const CLOSE_TIMEOUT_MS = 1_000;
+/** An idle worker only reads, and on a demoted primary would find no work for ever. */
+const CHECK_WRITABLE_EVERY_MS = 5_000;
 
 /** The module's own small pool on the app's database, so that the app's settings and load never reach it. */
 export class Database {
   readonly tables: Tables;
   private readonly busy = new Set<QueryRunner>();
+  private readonly failover: FailoverGuard | undefined;
 
   private constructor(
     readonly app: DataSource,
@@ -30,6 +34,10 @@ export class Database {
     readonly dialect: Dialect,
   ) {
     this.tables = dialect.tables;
+    this.failover = dialect.poolAccess && new FailoverGuard(dialect.poolAccess);
+    this.failover?.watch(own, CHECK_WRITABLE_EVERY_MS);
+    // Handlers' transactions, and emits with a manager, write through the app's pool.
+    this.failover?.watch(app);
   }
 
   /** Connects beside an initialised data source. It does not look at the tables. */
@@ -178,6 +186,7 @@ export class Database {
   }
 
   async close(): Promise<void> {
+    this.failover?.close();
     if (!this.own.isInitialized) return;
     if (!(await comesTrue(() => this.busy.size === 0, CLOSE_TIMEOUT_MS)))
       this.busy.forEach((runner) => this.dialect.discard(runner));

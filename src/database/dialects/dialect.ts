@@ -3,6 +3,7 @@ import type { Session } from '../session.js';
 import { join, raw, sql, type Sql } from '../sql.js';
 import type { StorageFailure } from '../storage-error.js';
 import { tablesNamed, type Tables } from '../tables.js';
+import type { PoolAccess } from './pool-access.js';
 
 /** A `time` is given as milliseconds from now, because only the database's clock is trusted. */
 export type ValueKind = 'text' | 'integer' | 'bytes' | 'time';
@@ -81,6 +82,8 @@ export abstract class Dialect {
   abstract readonly placeholder: (position: number) => string;
   /** Whether the app and the module share one connection. */
   readonly sharesConnection: boolean = false;
+  /** Absent where there is no server to fail over. */
+  readonly poolAccess?: PoolAccess;
   readonly tables: Tables = tablesNamed((name) => raw(this.qualify(name)));
 
   constructor(readonly schema: string | undefined) {}

@@ -15,6 +15,7 @@ import {
   type TableDefinition,
   type UpdateEach,
 } from './dialect.js';
+import { MYSQL_POOL } from './pool-access.js';
 import { StepwiseDialect } from './stepwise.js';
 
 const TYPES: Record<ColumnType, string> = {
@@ -41,6 +42,7 @@ const REFUSAL = /^ER_(DUP_|DATA_|TRUNCATED_|SIGNAL_|NET_PACKET_|CHECK_CONSTRAINT
 export class MysqlDialect extends StepwiseDialect {
   readonly name = 'mysql';
   readonly columnTypes = TYPES;
+  override readonly poolAccess = MYSQL_POOL;
   readonly now = raw("(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)");
   readonly begin = 'START TRANSACTION';
   private readonly prepared = new WeakSet<object>();

@@ -23,6 +23,7 @@ import {
   type UpdateSome,
   type ValueKind,
 } from './dialect.js';
+import { outliveErrors, POSTGRES_POOL } from './pool-access.js';
 import { binaryArray } from './postgres-array.js';
 import { cancelStatement, type PostgresClient } from './postgres-cancel.js';
 
@@ -46,6 +47,7 @@ const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 export class PostgresDialect extends Dialect {
   readonly name = 'postgres';
   readonly columnTypes = TYPES;
+  override readonly poolAccess = POSTGRES_POOL;
   // With exact types, because finding operators and casts is much of the cost of a small statement.
   readonly now = raw("(floor(date_part('epoch'::text, statement_timestamp()) * '1000'::float8)::bigint)");
   // The timeouts free the locks of a process that froze, and end the wait for them.
@@ -78,11 +80,11 @@ export class PostgresDialect extends Dialect {
 
   /**
    * TypeORM listens for a connection's errors a moment after the pool has stopped doing so. A server that shuts down
-   * just as it welcomes a connection hits that gap. The next statement reports the failure.
+   * just as it welcomes a connection hits that gap.
    */
   override guardPool({ driver }: DataSource): void {
     const pool = (driver as { master?: EventEmitter }).master;
-    pool?.on('connect', (client: EventEmitter) => client.on('error', () => {}));
+    pool?.on('connect', outliveErrors);
   }
 
   async prepare(runner: QueryRunner): Promise<void> {

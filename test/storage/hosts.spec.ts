@@ -1,0 +1,2 @@
+// One spec file, because each takes seconds to load.
+import './failover.js';
