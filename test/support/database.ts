@@ -21,7 +21,7 @@ export interface TestDatabase {
 
 type Storage = Pick<TestDatabase, 'options' | 'url' | 'drop'>;
 
-const { DATABASE_URL = '', REDIS_URL, EMBEDDED_POOL_URL = '', EMBEDDED_QUEUE_URL } = process.env;
+const { DATABASE_URL = '', REDIS_URL, UNPOOLED_PORT, EMBEDDED_POOL_URL = '', EMBEDDED_QUEUE_URL } = process.env;
 
 export const databaseKind = kindOf(DATABASE_URL);
 
@@ -30,6 +30,11 @@ export const onRealServer = ['pglite', 'sqlite'].includes(databaseKind) ? descri
 /** The driver is installed only for a run on SQLite. */
 export const itOnSqlite = databaseKind === 'sqlite' ? it : it.skip;
 export const onRedis = REDIS_URL ? describe : describe.skip;
+
+/** The same database without the run's pooler, if it has one, for whatever needs a session of its own. */
+export function unpooled(url: string): string {
+  return UNPOOLED_PORT ? Object.assign(new URL(url), { port: UNPOOLED_PORT }).href : url;
+}
 
 export async function createTestDatabase(): Promise<TestDatabase> {
   const storage = await createStorage();
@@ -99,12 +104,13 @@ function redisConnection({ hostname, port, username, password, pathname }: URL):
   };
 }
 
-export function postgresQueueConnection(connectionString?: string): ConnectionOptions {
+export function postgresQueueConnection(url?: string): ConnectionOptions {
   const bullmq = createRequire(import.meta.url)('bullmq');
   // The default is process-wide, and a spec may also start a Redis of its own.
   bullmq.setDefaultBackendFactory((name: string, options: { connection: object }, ...rest: unknown[]) => {
     const create = 'connectionString' in options.connection ? bullmq.createPostgresBackend : bullmq.createRedisBackend;
     return create(name, options, ...rest);
   });
-  return { connectionString, migrate: true } as ConnectionOptions;
+  // The backend waits with LISTEN, which a pooler in transaction mode breaks.
+  return { connectionString: url && unpooled(url), migrate: true } as ConnectionOptions;
 }

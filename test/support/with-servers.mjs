@@ -6,14 +6,17 @@ import { startMariaDb, startMySql, startPgBouncer, startPostgres, startRedis, st
 
 const startRoomyPostgres = (options) => startPostgres({ ...options, settings: { max_connections: 500 } });
 
+async function startPooledPostgres(options) {
+  const postgres = await startRoomyPostgres(options);
+  process.env.UNPOOLED_PORT = String(postgres.port);
+  // It cannot pass these on, and by default refuses a client that sends them.
+  return startPgBouncer(postgres, { settings: { ignore_startup_parameters: 'options,statement_timeout' } });
+}
+
 // Each server's URL goes into its own variable. The first database named is also DATABASE_URL.
 const SERVERS = {
   postgres: { variable: 'POSTGRES_URL', isDatabase: true, start: startRoomyPostgres },
-  pgbouncer: {
-    variable: 'PGBOUNCER_URL',
-    isDatabase: true,
-    start: async (options) => startPgBouncer(await startRoomyPostgres(options)),
-  },
+  pgbouncer: { variable: 'PGBOUNCER_URL', isDatabase: true, start: startPooledPostgres },
   mariadb: { variable: 'MARIADB_URL', isDatabase: true, start: startMariaDb },
   mysql: { variable: 'MYSQL_URL', isDatabase: true, start: startMySql },
   redis: { variable: 'REDIS_URL', start: startRedis },
