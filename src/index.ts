@@ -36,6 +36,7 @@ export {
   type EventFilter,
   type SourceState,
 } from './handling/processed-events.repository.js';
+export { WebhookResponse, type WebhookResponseInit } from './handling/webhook-response.js';
 
 export type {
   DeliveryAttempt,

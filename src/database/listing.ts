@@ -73,6 +73,13 @@ class PurgeRules {
   @DateRule() before?: unknown;
 }
 
+/** A bulk action must not widen just because a value in its filter turned out undefined. `tenantOf` checks the tenant. */
+export function refuseUnset<Filter extends object>(filter: Filter): Filter {
+  const unset = Object.entries(filter).find(([name, value]) => value === undefined && name !== 'tenant')?.[0];
+  if (unset === undefined) return filter;
+  throw new WebhookInputError(`filter.${unset} is undefined. Give it a value, or leave the key out to match all.`);
+}
+
 /** Checks a purge, which must not erase everything just because its values were undefined. */
 export function checkPurge(
   filter: PurgeFilter,

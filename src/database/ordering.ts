@@ -16,7 +16,7 @@ export const WAITING = 1;
 const IS_WAITING = sql`turn + 0 = ${WAITING}`;
 
 /** The assignments that put a closed row back in line. */
-export function requeue(now: Sql): Assignments {
+export function requeue(now: Sql): Record<'status' | 'due_at' | 'finished_at' | 'try_count' | 'turn', Sql> {
   return {
     status: raw("'pending'"),
     due_at: now,

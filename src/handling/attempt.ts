@@ -9,7 +9,9 @@ import type { WebhookReply } from '../schemes/contract.js';
 import type { Handler } from './handler-registry.js';
 import { HandlerRun, Interruption } from './handler-run.js';
 import type { HandlerTransactions } from './handler-transactions.js';
+import { replyFrom } from './inline-reply.js';
 import type { AttemptRecord, Job, Settlement } from './job.js';
+import type { StoredContent } from './stored-content.js';
 
 export interface Outcome extends Settlement {
   /** A handler's transaction has already stored it. */
@@ -33,6 +35,7 @@ export class Attempt {
 
   constructor(
     private readonly job: Job,
+    private readonly content: StoredContent,
     private readonly transactions: HandlerTransactions,
     private readonly around: WebhooksOptions['around'],
   ) {}
@@ -77,13 +80,13 @@ export class Attempt {
 
   private async runHandler(handler: Handler, closes: boolean): Promise<void> {
     const { event, trace } = this.job;
-    const run = (this.current = new HandlerRun(this.job));
+    const run = (this.current = new HandlerRun(this.job, this.content));
     const span = Traced.resume('webhook.handle', SpanKind.CONSUMER, trace)?.describe({
       'webhook.source': event.source,
       'webhook.id': event.id,
       'webhook.type': event.type,
       'webhook.handler': handler.name,
-      'webhook.attempt': run.event.attempt,
+      'webhook.attempt': this.job.attemptCount + 1,
     });
     const start = (): Promise<void> => this.wrapped(run, () => this.call(handler, run, closes));
     try {
@@ -114,8 +117,9 @@ export class Attempt {
     const invoke = async (manager?: EntityManager): Promise<WebhookReply | undefined> => {
       run.begin();
       const result = await handler.invoke(run.event, manager);
+      const reply = handler.inline ? await replyFrom(result) : this.reply;
       if (run.reason) throw run.reason;
-      return handler.inline ? replyFrom(result) : this.reply;
+      return reply;
     };
     if (!handler.transactional && !this.transactions.coverAllHandlers) {
       this.reply = await invoke();
@@ -145,18 +149,4 @@ export class Attempt {
       errors: errors.length > 0 ? errors : undefined,
     };
   }
-}
-
-/** Serialised now, so that the first answer and the stored one are the same. Nothing returned means the usual answer. */
-function replyFrom(result: unknown): WebhookReply | undefined {
-  if (result === undefined || result === null) return undefined;
-  if (typeof result !== 'string')
-    return {
-      status: 200,
-      headers: { 'content-type': 'application/json; charset=utf-8' },
-      body: JSON.stringify(result),
-    };
-  // TwiML is refused as plain text.
-  const isXml = /^\s*<(\?xml|Response)\b/.test(result);
-  return { status: 200, headers: { 'content-type': `text/${isXml ? 'xml' : 'plain'}; charset=utf-8` }, body: result };
 }

@@ -1,8 +1,7 @@
 import { groupBy } from '../common/collections.js';
 import type { Database } from '../database/database.js';
 import { raw, sql, type Sql } from '../database/sql.js';
-import type { RecentContents } from './recent-contents.js';
-import { contentOf, type Content, type StoredRequest } from './stored-content.js';
+import { StoredContent, type StoredRequest } from './stored-content.js';
 
 /** Larger bodies stay in the database until there is memory for them, since a worker holds many events at once. */
 export const SMALL_BODY_BYTES = 256 * 1024;
@@ -19,71 +18,81 @@ export interface ContentRow {
 
 interface RequestRow extends StoredRequest {
   byte_count: number | null;
-}
-
-interface DeferredContent {
-  readonly bytes: number;
-  read(): Promise<Content>;
+  tenant_count: number | null;
 }
 
 export interface ClaimedContent {
   readonly trace: string | null;
-  /** Without body and payload while there is `deferred`. */
-  readonly content: Content;
-  readonly deferred?: DeferredContent;
+  /** What it takes of the memory for large bodies. */
+  readonly largeBytes: number;
+  /** For a large event, a function that reads it. */
+  readonly content: StoredContent | (() => Promise<StoredContent>);
 }
 
 /** Reads what the handlers of claimed events will see, by `seq`. */
-export async function readContents(
-  db: Database,
-  rows: readonly ContentRow[],
-  recent?: RecentContents,
-): Promise<Map<number, ClaimedContent>> {
+export async function readContents(db: Database, rows: readonly ContentRow[]): Promise<Map<number, ClaimedContent>> {
   const contents = new Map<number, ClaimedContent>();
-  for (const row of rows) {
-    const kept = recent?.take(row);
-    if (kept) contents.set(row.seq, kept);
-  }
-  if (contents.size === rows.length) return contents;
-  const byRequest = groupBy(
-    rows.filter((row) => !contents.has(row.seq)),
-    (row) => row.request_id,
-  );
-  const requests = await db.rows<RequestRow>(sql`
-    SELECT id, headers, params, trace, ${ifSmall('body')} AS body, LENGTH(body) AS byte_count
-    FROM ${db.tables.requests} WHERE ${db.dialect.isIn('id', [...byRequest.keys()])}`);
-  for (const request of requests) {
+  if (rows.length === 0) return contents;
+  const byRequest = groupBy(rows, (row) => row.request_id);
+  for (const request of await readRequests(db, [...byRequest.keys()], true)) {
     const events = byRequest.get(request.id)!;
     const { trace } = request;
-    const defer = deferrer(db, request, events.length);
+    const share = Math.ceil((request.byte_count ?? 0) / events.length);
+    const read = largeReader(db, request);
     for (const row of events) {
       contents.set(
         row.seq,
         isLarge(request) || isLarge(row)
-          ? { trace, content: contentOf({ ...request, body: null }, null), deferred: defer(row) }
-          : { trace, content: contentOf(request, row.payload) },
+          ? { trace, largeBytes: share + (row.byte_count ?? 0), content: () => read(row) }
+          : { trace, largeBytes: 0, content: new StoredContent(request, row.payload) },
       );
     }
   }
   return contents;
 }
 
-/** The events of a batch share one copy of its body, which is freed with the last of them. */
-function deferrer(db: Database, request: RequestRow, sharers: number): (row: ContentRow) => DeferredContent {
+/** Reads one event's content, whatever its size. */
+export async function readContent(
+  db: Database,
+  seq: number,
+  forOneTenant: boolean,
+): Promise<StoredContent | undefined> {
+  const [row] = await db.rows<ContentRow>(
+    sql`SELECT ${CONTENT_COLUMNS} FROM ${db.tables.events} t WHERE t.seq = ${seq}`,
+  );
+  const [request] = row ? await readRequests(db, [row.request_id], forOneTenant) : [];
+  return request && largeReader(db, request)(row!);
+}
+
+/** Format 1 stored a batch's bytes even when they held several tenants' events. `forOneTenant` leaves those out. */
+async function readRequests(db: Database, ids: readonly string[], forOneTenant: boolean): Promise<RequestRow[]> {
+  const { dialect, tables } = db;
+  const requests = await db.rows<RequestRow>(sql`
+    SELECT id, headers, params, r.query, trace, ${ifSmall('body')} AS body, LENGTH(body) AS byte_count,
+      CASE WHEN r.query IS NULL THEN (
+        SELECT COUNT(DISTINCT e.tenant_key) FROM ${tables.events} e WHERE e.batched = 1 AND e.request_id = r.id
+      ) END AS tenant_count
+    FROM ${tables.requests} r WHERE ${dialect.isIn('id', ids)}`);
+  return requests.map((request) =>
+    forOneTenant && (request.tenant_count ?? 0) > 1 ? { ...request, body: null, byte_count: null } : request,
+  );
+}
+
+/** Fills in what `ifSmall` left out. The events of a batch share one copy of its body. */
+function largeReader(db: Database, request: RequestRow): (row: ContentRow) => Promise<StoredContent> {
   const { requests, events } = db.tables;
   const readBytes = async (query: Sql): Promise<Buffer | null> =>
-    (await db.rows<{ body: Buffer | null }>(query))[0]!.body;
+    (await db.rows<{ body: Buffer | null }>(query))[0]?.body ?? null;
   let shared: Promise<Buffer | null> | undefined;
-  return (row) => ({
-    bytes: Math.ceil((request.byte_count ?? 0) / sharers) + (row.byte_count ?? 0),
-    async read(): Promise<Content> {
-      const body = await (shared ??= readBytes(sql`SELECT body FROM ${requests} WHERE id = ${request.id}`));
-      const payload = isLarge(row)
-        ? await readBytes(sql`SELECT payload AS body FROM ${events} WHERE seq = ${row.seq}`)
-        : row.payload;
-      return contentOf({ ...request, body }, payload);
-    },
-  });
+  return async (row) => {
+    const body = isLarge(request)
+      ? await (shared ??= readBytes(sql`SELECT body FROM ${requests} WHERE id = ${request.id}`))
+      : request.body;
+    const payload = isLarge(row)
+      ? await readBytes(sql`SELECT payload AS body FROM ${events} WHERE seq = ${row.seq}`)
+      : row.payload;
+    return new StoredContent({ ...request, body }, payload);
+  };
 }
 
 function isLarge(row: { byte_count: number | null }): boolean {

@@ -8,9 +8,19 @@ import type { Session } from '../database/session.js';
 import { raw, sql, type Sql } from '../database/sql.js';
 import type { AttemptRecord } from './job.js';
 
-/** Closes events from outside. Dropping the lease fences a handler that is running. Gives their number. */
+/**
+ * Closes events from outside, and gives their number. A handler that is running can no longer commit. If its event has
+ * an ordering key, the row keeps its lease and its turn until the run ends, or the key's next event would run beside it.
+ */
 export function closeEvents(session: Session, which: Sql, status: string, also: Assignments = {}): Promise<number> {
-  return closeRows(session, session.dialect.tables.events, which, status, { lease: raw('NULL'), ...also });
+  const keptWhileRunning = (column: string): Sql =>
+    raw(`CASE WHEN lease IS NOT NULL AND order_key IS NOT NULL THEN ${column} END`);
+  return closeRows(session, session.dialect.tables.events, which, status, {
+    due_at: keptWhileRunning('due_at'),
+    turn: keptWhileRunning('turn'),
+    lease: keptWhileRunning('lease'),
+    ...also,
+  });
 }
 
 /** Erases what came from outside, and keeps the rows, whose keys still catch duplicates. */
@@ -26,9 +36,11 @@ export function purgeEvents(db: Database, seqs: readonly number[]): Promise<numb
     const stillUsed = sql`
       SELECT request_id FROM ${tables.events}
       WHERE batched = 1 AND ${dialect.isIn('request_id', requests)} AND purged = 0 AND NOT (${which})`;
-    // The other events of a batch keep their own payloads and the route's parameters, and lose the bytes they shared.
+    // The other events of a batch keep their own payloads, the route's parameters and the query, and lose the bytes they shared.
     await session.run(sql`
-      UPDATE ${tables.requests} SET body = NULL, headers = '{}', params = CASE WHEN id IN (${stillUsed}) THEN params ELSE '{}' END
+      UPDATE ${tables.requests} SET body = NULL, headers = '{}',
+        params = CASE WHEN id IN (${stillUsed}) THEN params ELSE '{}' END,
+        query = CASE WHEN id IN (${stillUsed}) THEN query ELSE '{}' END
       WHERE ${dialect.isIn('id', requests)}`);
     return erase(session, tables.events, which, withoutMessages, { payload: raw('NULL'), reply: raw('NULL') });
   });
@@ -51,6 +63,7 @@ export async function pruneEvents(db: Database): Promise<number> {
         const rows = await session.rows<{ seq: number; request_id: string }>(sql`
           SELECT seq, request_id FROM ${tables.events}
           WHERE source = ${source.name} AND status = ${status} AND created_at < ${dialect.fromNow(-source.retention_ms)}
+            AND lease IS NULL
           ORDER BY created_at ${dialect.limit(BULK_BATCH)} ${dialect.forUpdate(true)}`);
         if (rows.length === 0) return 0;
         await session.run(

@@ -8,14 +8,15 @@ import type { Session } from '../database/session.js';
 import { appended, raw, sql, type Sql } from '../database/sql.js';
 import type { Source } from '../options/settings.js';
 import { CONTENT_COLUMNS, readContents, type ContentRow } from './claimed-content.js';
+import { storedReply } from './inline-reply.js';
 import type { Job, Settlement } from './job.js';
-import type { RecentContents } from './recent-contents.js';
 import { isNewer } from './versions.js';
 
 /** From this many crashes on, an event runs apart from other suspects, and only its own runs count against it. */
 export const SUSPECT_AFTER_CRASHES = 2;
 
 interface ClaimedRow extends ContentRow {
+  status: string;
   event_id: string;
   type: string;
   tenant: string | null;
@@ -36,25 +37,13 @@ export interface Claim {
 }
 
 /** Takes the leases of a source's due events, except those in `held`. */
-export function claimDue(
-  db: Database,
-  source: Source,
-  limit: number,
-  held: readonly number[],
-  recent: RecentContents,
-): Promise<Claim> {
+export function claimDue(db: Database, source: Source, limit: number, held: readonly number[]): Promise<Claim> {
   const { dialect, tables } = db;
-  return claim(
-    db,
-    source,
-    limit,
-    {
-      where: sql`source = ${source.name} AND due_at <= ${dialect.now} AND NOT (${dialect.isIn('seq', held)})
+  return claim(db, source, limit, {
+    where: sql`source = ${source.name} AND due_at <= ${dialect.now} AND NOT (${dialect.isIn('seq', held)})
       AND NOT EXISTS (SELECT 1 FROM ${tables.sources} s WHERE s.name = ${source.name} AND s.paused = 1)`,
-      orderBy: raw('due_at, seq'),
-    },
-    recent,
-  );
+    orderBy: raw('due_at, seq'),
+  });
 }
 
 /** Takes the lease of one event, if it is due. */
@@ -67,7 +56,6 @@ async function claim(
   source: Source,
   limit: number,
   which: { where: Sql; orderBy?: Sql },
-  recent?: RecentContents,
 ): Promise<Claim> {
   const { dialect, tables } = db;
   const lease = newId('ls');
@@ -85,7 +73,7 @@ async function claim(
         lease: sql`CASE WHEN t.turn = ${WAITING} THEN NULL ELSE ${lease} END`,
         due_at: sql`CASE WHEN t.turn = ${WAITING} THEN t.due_at ELSE ${dialect.fromNow(LEASE_MS)} END`,
       },
-      returning: sql`${CONTENT_COLUMNS}, t.event_id, t.type, t.tenant, t.created_at, t.order_key, t.turn, t.version,
+      returning: sql`${CONTENT_COLUMNS}, t.status, t.event_id, t.type, t.tenant, t.created_at, t.order_key, t.turn, t.version,
         t.attempt_count, t.try_count, t.crash_count, t.done`,
     }),
   );
@@ -93,24 +81,18 @@ async function claim(
   const waiting = rows.filter((row) => row.turn === WAITING);
   if (waiting.length > 0) await db.retrying((session) => lineUp(session, tables.events, waiting));
   const leased = rows.filter((row) => row.turn !== WAITING).sort((a, b) => a.seq - b.seq);
-  const [contents, newest] = await Promise.all([readContents(db, leased, recent), readVersions(db, leased)]);
+  const [contents, newest] = await Promise.all([readContents(db, leased), readVersions(db, leased)]);
 
   const jobs = leased.map((row): Job => {
-    const { content, deferred, trace } = contents.get(row.seq)!;
+    const { content, largeBytes, trace } = contents.get(row.seq)!;
     return {
       seq: row.seq,
       lease,
       safeUntil,
       source,
-      event: {
-        source: source.name,
-        id: row.event_id,
-        type: row.type,
-        tenant: row.tenant ?? undefined,
-        ...content,
-      },
-      largeBytes: deferred?.bytes ?? 0,
-      readContent: deferred?.read,
+      event: { source: source.name, id: row.event_id, type: row.type, tenant: row.tenant ?? undefined },
+      content,
+      largeBytes,
       receivedAt: row.created_at,
       trace,
       orderKey: row.order_key,
@@ -120,6 +102,7 @@ async function claim(
       tryCount: row.try_count,
       crashCount: row.crash_count,
       done: fromJsonLines(row.done),
+      withdrawn: row.status !== 'pending',
     };
   });
   return { jobs, more: rows.length === limit || waiting.length > 0 };
@@ -148,25 +131,22 @@ export function readDueTimes(
     FROM ${tables.sources} s WHERE s.paused = 0 AND ${dialect.isIn('s.name', names)}`);
 }
 
-/** Extends leases, and gives the rows that are still held. */
-export async function renewLeases(db: Database, jobs: readonly Job[]): Promise<Set<number>> {
+/** Extends leases, and gives the status of each row that is still held. */
+export async function renewLeases(db: Database, jobs: readonly Job[]): Promise<Map<number, string>> {
   const { dialect, tables } = db;
   const rows = await db.retrying((session) =>
-    dialect.updateSome<{ seq: number }>(session, {
+    dialect.updateSome<{ seq: number; status: string }>(session, {
       table: tables.events,
       key: 'seq',
-      where: sql`${dialect.isIn(
-        'seq',
-        jobs.map((job) => job.seq),
-      )} AND ${dialect.isIn('lease', distinct(jobs.map((job) => job.lease)))}`,
+      where: leasedTo(db, jobs),
       limit: jobs.length,
       // A locked row is being marked by its handler's transaction.
       skipLocked: true,
       set: { due_at: dialect.fromNow(LEASE_MS) },
-      returning: raw('t.seq'),
+      returning: raw('t.seq, t.status'),
     }),
   );
-  return new Set(rows.map((row) => row.seq));
+  return new Map(rows.map((row) => [row.seq, row.status]));
 }
 
 /** Counts the run that is about to start as a crash, until it is settled. Says whether the lease still holds. */
@@ -177,7 +157,27 @@ export async function presumeCrash(db: Database, job: Job): Promise<boolean> {
 }
 
 /** Stores how jobs ended and frees their leases. Says for each whether its lease still held. */
-export function settle(db: Database, settlements: readonly Settlement[]): Promise<boolean[]> {
+export async function settle(db: Database, settlements: readonly Settlement[]): Promise<boolean[]> {
+  const stored = await storeResults(db, settlements);
+  const withdrawn = settlements.map(({ job }) => job).filter((job, index) => !stored[index] && job.orderKey !== null);
+  if (withdrawn.length > 0) await passTurnsOn(db, withdrawn);
+  return stored;
+}
+
+/** An event that was discarded or purged while it ran has kept its key's turn until now. */
+async function passTurnsOn(db: Database, jobs: readonly Job[]): Promise<void> {
+  const { events } = db.tables;
+  const keys = jobs.map((job) => ({ order_key: job.orderKey }));
+  await db.retrying((session) =>
+    changingTurns(session, events, keys, () =>
+      session.run(
+        sql`UPDATE ${events} SET lease = NULL, due_at = NULL, turn = NULL WHERE ${leasedTo(db, jobs)} AND status <> 'pending'`,
+      ),
+    ),
+  );
+}
+
+function storeResults(db: Database, settlements: readonly Settlement[]): Promise<boolean[]> {
   const { dialect, tables } = db;
   const closing = settlements
     .filter(({ status }) => status !== 'pending')
@@ -198,9 +198,9 @@ export function settle(db: Database, settlements: readonly Settlement[]): Promis
             attempts: ['integer', ({ attempt }) => (attempt ? 1 : 0)],
             history: ['text', ({ attempt }) => (attempt ? toJsonLine(attempt) : '')],
             done: ['text', ({ status, done = [] }) => (status === 'processed' ? '' : done.map(toJsonLine).join(''))],
-            reply: ['text', ({ reply }) => (reply ? JSON.stringify(reply) : null)],
+            reply: ['text', ({ reply }) => (reply ? storedReply(reply) : null)],
           },
-          where: raw('t.lease = v.lease'),
+          where: raw("t.lease = v.lease AND t.status = 'pending'"),
           set: {
             status: raw('v.status'),
             lease: raw('NULL'),
@@ -244,5 +244,10 @@ async function raiseVersions(session: Session, processed: readonly Settlement[])
 }
 
 export function heldBy(job: Job): Sql {
-  return sql`seq = ${job.seq} AND lease = ${job.lease}`;
+  return sql`seq = ${job.seq} AND lease = ${job.lease} AND status = 'pending'`;
+}
+
+function leasedTo({ dialect }: Database, jobs: readonly Job[]): Sql {
+  const seqs = jobs.map((job) => job.seq);
+  return sql`${dialect.isIn('seq', seqs)} AND ${dialect.isIn('lease', distinct(jobs.map((job) => job.lease)))}`;
 }

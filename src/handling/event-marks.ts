@@ -5,6 +5,7 @@ import { LEASE_MS } from '../database/lease.js';
 import type { Session } from '../database/session.js';
 import { appended, raw, sql } from '../database/sql.js';
 import { heldBy } from './event-leases.js';
+import { storedReply } from './inline-reply.js';
 import type { Job, Settlement } from './job.js';
 
 /** A handler's progress, and given `attempt`, that its event is processed. */
@@ -34,7 +35,7 @@ export async function markInTransaction(
     ? sql`status = 'processed', due_at = NULL, lease = NULL, finished_at = ${now}, crash_count = 0,
         attempt_count = attempt_count + 1, history = ${appended('history', toJsonLine(attempt))}`
     : sql`done = ${appended('done', done.map(toJsonLine).join(''))}, due_at = ${session.dialect.fromNow(LEASE_MS)}`;
-  const replied = reply ? sql`, reply = ${JSON.stringify(reply)}` : raw('');
+  const replied = reply ? sql`, reply = ${storedReply(reply)}` : raw('');
   // Workers skip a locked row, so a process that froze before its commit would keep the event for good.
   const where = sql`${heldBy(job)} AND ${session.dialect.endsIfIdle(LEASE_MS)}`;
   return (await session.run(sql`${raw(prefix)}UPDATE ${tables.events} SET ${changes} ${replied} WHERE ${where}`)) > 0;

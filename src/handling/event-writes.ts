@@ -4,23 +4,22 @@ import { tenantKey } from '../common/tenant.js';
 import type { Database } from '../database/database.js';
 import { LEASE_MS } from '../database/lease.js';
 import { requeue, WAITING } from '../database/ordering.js';
-import { raw, sql, type Sql } from '../database/sql.js';
+import { allOf, raw, sql, type Sql } from '../database/sql.js';
 import type { Source } from '../options/settings.js';
-import type { VerifiedEvent } from '../options/webhook-event.js';
+import type { EventIdentity } from './job.js';
+import type { StoredContent, StoredRequest } from './stored-content.js';
 
 /** A verified request with its events, ready to be stored. */
 export interface Arrival {
   readonly source: Source;
-  readonly requestId: string;
-  readonly trace: string | null;
+  readonly request: StoredRequest;
   readonly events: readonly NewEvent[];
 }
 
 export interface NewEvent {
-  readonly event: VerifiedEvent;
+  readonly event: EventIdentity;
+  readonly content: StoredContent;
   readonly dedupeKey: string;
-  /** `null` when the request's bytes are the payload. */
-  readonly payload: Buffer | null;
   readonly orderKey: string | null;
   readonly version: string | null;
   readonly inline: boolean;
@@ -43,8 +42,8 @@ function idPrefix(eventId: string): string {
 }
 
 /** Begins with a checksum of the provider's id alone, so that the unique index also serves a search by id. */
-export function dedupeKeyOf({ source, tenant, type, id }: VerifiedEvent): string {
-  return idPrefix(id) + keyOf(source, tenant ?? null, type, id);
+export function dedupeKeyOf({ source, tenant, type, id }: EventIdentity, scope: string | undefined): string {
+  return idPrefix(id) + keyOf(source, tenant ?? null, type, id, ...(scope === undefined ? [] : [scope]));
 }
 
 export function hasProviderId(eventId: string): Sql {
@@ -55,15 +54,14 @@ export function hasProviderId(eventId: string): Sql {
 /** Stores the events that are new, and the bytes of each request that has one. Gives the new rows. */
 export function insertEvents(db: Database, insertions: readonly Insertion[]): Promise<InsertedRow[]> {
   const { dialect, tables } = db;
-  const firstOf = (arrival: Arrival): VerifiedEvent => arrival.events[0]!.event;
   return db.session((session) =>
-    dialect.insertLinked<Insertion, Arrival, InsertedRow>(session, {
+    dialect.insertLinked<Insertion, StoredRequest, InsertedRow>(session, {
       parents: {
         table: tables.events,
         items: insertions,
         columns: {
           dedupe_key: ['text', (row) => row.dedupeKey],
-          request_id: ['text', (row) => row.arrival.requestId],
+          request_id: ['text', (row) => row.arrival.request.id],
           batched: ['integer', (row) => Number(row.arrival.events.length > 1)],
           source: ['text', (row) => row.event.source],
           event_id: ['text', (row) => row.event.id],
@@ -71,7 +69,7 @@ export function insertEvents(db: Database, insertions: readonly Insertion[]): Pr
           type_key: ['text', (row) => keyOfCommon(row.event.type)],
           tenant: ['text', (row) => row.event.tenant ?? null],
           tenant_key: ['text', (row) => tenantKey(row.event.tenant)],
-          payload: ['bytes', (row) => row.payload],
+          payload: ['bytes', (row) => row.content.payload],
           order_key: ['text', (row) => row.orderKey],
           turn: ['integer', (row) => (row.orderKey === null ? null : WAITING)],
           version: ['text', (row) => row.version],
@@ -83,13 +81,14 @@ export function insertEvents(db: Database, insertions: readonly Insertion[]): Pr
       },
       children: {
         table: tables.requests,
-        items: [...new Set(insertions.map((row) => row.arrival))],
+        items: [...new Set(insertions.map((row) => row.arrival.request))],
         columns: {
-          id: ['text', (arrival) => arrival.requestId],
-          headers: ['text', (arrival) => JSON.stringify(firstOf(arrival).headers)],
-          params: ['text', (arrival) => JSON.stringify(firstOf(arrival).params)],
-          trace: ['text', (arrival) => arrival.trace],
-          body: ['bytes', (arrival) => firstOf(arrival).rawBody],
+          id: ['text', (request) => request.id],
+          headers: ['text', (request) => request.headers],
+          params: ['text', (request) => request.params],
+          query: ['text', (request) => request.query],
+          trace: ['text', (request) => request.trace],
+          body: ['bytes', (request) => request.body],
         },
       },
       unique: 'dedupe_key',
@@ -99,23 +98,32 @@ export function insertEvents(db: Database, insertions: readonly Insertion[]): Pr
   );
 }
 
-/** Queues closed events again, and gives their number. A processed one starts over; others keep their handlers' progress. */
+/**
+ * Queues closed events again, and gives their number. A processed one starts over; others keep their handlers' progress.
+ * Someone gave up on a discarded event on purpose, so it is left alone unless `evenDiscarded`.
+ */
 export async function requeueEvents(
   db: Database,
   which: Sql,
   statuses: readonly string[],
   limit: number,
+  evenDiscarded = false,
 ): Promise<number> {
   const { dialect, tables } = db;
+  const wanted = allOf([dialect.isIn('status', statuses), raw('purged = 0'), !evenDiscarded && raw('discarded = 0')]);
+  const queued = requeue(dialect.now);
   const rows = await db.retrying((session) =>
     dialect.updateSome(session, {
       table: tables.events,
       key: 'seq',
-      where: sql`${which} AND (${dialect.isIn('status', statuses)} AND purged = 0) IS TRUE`,
+      where: sql`${which} AND (${wanted}) IS TRUE`,
       limit,
       set: {
         done: raw("CASE WHEN t.status = 'processed' THEN NULL ELSE t.done END"),
-        ...requeue(dialect.now),
+        ...queued,
+        // An event that was discarded while it ran, and still runs, goes on under its lease.
+        due_at: sql`CASE WHEN t.lease IS NULL THEN ${queued.due_at} ELSE t.due_at END`,
+        turn: sql`CASE WHEN t.lease IS NULL THEN ${queued.turn} ELSE t.turn END`,
         discarded: raw('0'),
         crash_count: raw('0'),
       },

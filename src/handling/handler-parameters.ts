@@ -1,12 +1,23 @@
-import type { Type } from '@nestjs/common';
+import type { PipeTransform, Type } from '@nestjs/common';
 import type { EntityManager } from 'typeorm';
 import { WebhookConfigError } from '../common/errors.js';
 import type { WebhookEvent } from '../options/webhook-event.js';
 import { NEST_METADATA, ParameterKind } from './nest-metadata.js';
 import { isDtoClass, PayloadPipe } from './payload-pipe.js';
+import { isStandardSchema, SchemaPipe } from './schema-pipe.js';
 
 /** Nest's format: `kind:index` for built-in decorators, and a `factory` for the app's own. */
-export type ParameterMetadata = Record<string, { index: number; data?: unknown; pipes?: unknown[]; factory?: unknown }>;
+export type ParameterMetadata = Record<string, Parameter>;
+
+interface Parameter {
+  index: number;
+  data?: unknown;
+  pipes?: unknown[];
+  factory?: unknown;
+  schema?: unknown;
+}
+
+const DTO_KINDS: readonly number[] = [ParameterKind.body, ParameterKind.query, ParameterKind.params];
 
 type Reader = (event: WebhookEvent, data: string | undefined, manager: EntityManager | undefined) => unknown;
 
@@ -16,6 +27,7 @@ const READERS: Record<number, Reader | undefined> = {
   [ParameterKind.body]: ({ payload }, path) => (path ? path.split('.').reduce(member, payload) : payload),
   [ParameterKind.headers]: ({ headers }, name) => (name ? member(headers, name.toLowerCase()) : headers),
   [ParameterKind.params]: ({ params }, name) => (name ? member(params, name) : params),
+  [ParameterKind.query]: ({ query }, name) => (name ? member(query, name) : query),
   [ParameterKind.rawBody]: (event) => event.rawBody,
 };
 
@@ -33,7 +45,7 @@ export function readParameter(
   return READERS[kind]!(event, data as string | undefined, manager);
 }
 
-/** A handler's parameters, with DTO validation added, and the event for each one that has no decorator. */
+/** A handler's parameters, with validation added, and the event for each one that has no decorator. */
 export function handlerParameters(type: Type, method: string): ParameterMetadata {
   const declared = (Reflect.getMetadata(NEST_METADATA.parameters, type, method) ?? {}) as ParameterMetadata;
   const types = (Reflect.getMetadata(NEST_METADATA.parameterTypes, type.prototype as object, method) ??
@@ -45,13 +57,13 @@ export function handlerParameters(type: Type, method: string): ParameterMetadata
     if (!parameter.factory && !READERS[kind]) {
       throw new WebhookConfigError(
         `Parameter ${parameter.index + 1} of ${type.name}.${method} asks for the HTTP request or response, as @Req() and @Res() do, ` +
-          'but a handler runs on the stored event. Use @Webhook(), @WebhookPayload(), @Headers() or @Param(); to set the reply, use inline: true.',
+          'but a handler runs on the stored event. Use @Webhook(), @WebhookPayload(), @Headers(), @Param() or @Query(); to set the reply, use inline: true.',
       );
     }
-    const dto = types[parameter.index];
-    const validates = !parameter.factory && kind === ParameterKind.body && isDtoClass(dto);
-    parameters[key] = validates
-      ? { ...parameter, pipes: [new PayloadPipe(dto), ...(parameter.pipes ?? [])] }
+    const validator = validatorFor(parameter, kind, types[parameter.index]);
+    // Without its schema, a pipe of the app's own does not validate the schema's output a second time.
+    parameters[key] = validator
+      ? { ...parameter, schema: undefined, pipes: [validator, ...(parameter.pipes ?? [])] }
       : parameter;
   }
 
@@ -60,6 +72,15 @@ export function handlerParameters(type: Type, method: string): ParameterMetadata
     if (!decorated.has(index)) parameters[`${ParameterKind.event}:${index}`] = { index, pipes: [] };
   }
   return parameters;
+}
+
+/** The app's global pipes never see a handler, so what they would have validated is validated here. */
+function validatorFor({ schema, factory }: Parameter, kind: number, type: unknown): PipeTransform | undefined {
+  if (isStandardSchema(schema)) return new SchemaPipe(schema);
+  if (factory || !DTO_KINDS.includes(kind) || !isDtoClass(type)) return undefined;
+  // A DTO class that was made from a schema, as nestjs-zod makes them, has no decorators to go by.
+  const behind = [type, Reflect.get(type, 'schema') as unknown].find(isStandardSchema);
+  return behind ? new SchemaPipe(behind) : new PayloadPipe(type);
 }
 
 export function asksForTransaction(parameters: ParameterMetadata): boolean {

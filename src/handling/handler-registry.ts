@@ -51,9 +51,10 @@ export class HandlerRegistry {
     const declaration = declaredHandler(host.type, method);
     if (!declaration) return;
     const label = `${host.type.name}.${method}`;
-    const source = this.settings.sourceFor(declaredSource(host.type, method), `The handler ${label}`).name;
+    const { name: source, scheme } = this.settings.sourceFor(declaredSource(host.type, method), `The handler ${label}`);
     const siblings = bySource.get(source) ?? [];
-    const { patterns, inline = false } = declaration;
+    const { inline = false } = declaration;
+    const patterns = scheme.hasActions ? declaration.patterns.flatMap(withEveryAction) : declaration.patterns;
 
     const rival = inline && siblings.find((other) => other.inline && overlap(other.patterns, patterns));
     if (rival)
@@ -105,6 +106,11 @@ function classOf(wrapper: InstanceWrapper): Type | undefined {
   const prototype =
     typeof instance === 'object' && instance !== null ? (Object.getPrototypeOf(instance) as object | null) : null;
   return prototype?.constructor?.prototype ? (prototype.constructor as Type) : undefined;
+}
+
+/** As in Octokit, `pull_request` also takes `pull_request.opened`. */
+function withEveryAction(pattern: string): string[] {
+  return /[.*]/.test(pattern) ? [pattern] : [pattern, `${pattern}.*`];
 }
 
 function overlap(some: readonly string[], others: readonly string[]): boolean {

@@ -4,6 +4,7 @@ import { WebhookConfigError } from '../common/errors.js';
 import { Semaphore } from '../common/semaphore.js';
 import type { Database } from '../database/database.js';
 import { PostgresRelay } from '../database/dialects/postgres-relay.js';
+import { watchForRollback } from '../database/dialects/rollback-watch.js';
 import { readSnapshotRule, type SnapshotRule } from '../database/dialects/snapshot-rule.js';
 import type { AmbientTransactions, WebhooksOptions } from '../options/options.js';
 import { closingCall, LEASE_LOST, lockInTransaction, markInTransaction, type Mark } from './event-marks.js';
@@ -68,6 +69,7 @@ export class HandlerTransactions {
           if (code === LEASE_LOST) throw takenOver();
           // At a strict isolation level the marks of neighbouring events collide, through no fault of their handlers.
           if (!this.rule?.lockFirst || code !== SERIALIZATION_FAILURE || reruns === MOST_RERUNS) throw error;
+          run.renewEvent();
           await sleep(Math.random() * RERUN_WAIT_MS * (reruns + 1));
         }
       }
@@ -143,7 +145,12 @@ export class HandlerTransactions {
       );
     const rule = (this.rule ??= await readSnapshotRule(session));
     if (rule.lockFirst && !(await lockInTransaction(session, run.job))) throw takenOver();
+    // In an ambient transaction, SQLite's runner is the whole app's.
+    const isShared = this.ambient && session.dialect.sharesConnection;
+    const rolledBack = isShared ? undefined : watchForRollback(session.dialect, session.runner);
     const mark = await work(manager);
+    const lost = rolledBack?.();
+    if (lost) throw lost;
     // A handler that has committed by itself leaves no COMMIT to carry the mark.
     const call = relay && session.runner.isTransactionActive && closingCall(session.dialect, mark);
     if (call && relay.endWith(call)) return;

@@ -6,7 +6,6 @@ import type { Settings, Source } from '../options/settings.js';
 import { claimDue, readDueTimes } from './event-leases.js';
 import type { JobRunner } from './job-runner.js';
 import type { Job } from './job.js';
-import { RecentContents } from './recent-contents.js';
 
 const SLOWEST_POLL_MS = 500;
 const FASTEST_POLL_MS = 5;
@@ -29,7 +28,6 @@ interface Load {
 
 /** Decides which events this instance handles: fresh ones while it has room, and the backlog from the database. */
 export class InboxWorker {
-  readonly recent = new RecentContents();
   private readonly loads: ReadonlyMap<string, Load>;
   private readonly poller = new Poller(
     () => this.poll(),
@@ -52,10 +50,6 @@ export class InboxWorker {
     );
   }
 
-  get isRunning(): boolean {
-    return !this.poller.stopped;
-  }
-
   start(): void {
     if (this.loads.size > 0) this.poller.start();
   }
@@ -72,6 +66,13 @@ export class InboxWorker {
     if (!load) return this.lookIn(0);
     load.backlog = true;
     this.claimSoon(load);
+  }
+
+  /** Says that these events were discarded or purged. Other instances learn it when they renew their leases. */
+  withdraw(seqs: readonly number[]): void {
+    this.runner.withdraw(seqs);
+    // Their ordering keys may have passed their turns on.
+    this.wake();
   }
 
   /** Takes a slot for an event that is about to be stored with its lease. Follow it with `begin` or `unreserve`. */
@@ -151,7 +152,7 @@ export class InboxWorker {
     load.held += limit;
     let taken = 0;
     try {
-      const { jobs, more } = await claimDue(this.db, load.source, limit, this.runner.heldSeqs, this.recent);
+      const { jobs, more } = await claimDue(this.db, load.source, limit, this.runner.heldSeqs);
       taken = jobs.length;
       load.backlog ||= more;
       for (const job of jobs) this.begin(job);

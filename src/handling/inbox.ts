@@ -22,8 +22,10 @@ import {
 } from './event-writes.js';
 import type { HandlerRegistry } from './handler-registry.js';
 import type { InboxWorker } from './inbox-worker.js';
+import { readReply } from './inline-reply.js';
 import type { JobRunner } from './job-runner.js';
 import type { Job } from './job.js';
+import type { StoredContent } from './stored-content.js';
 
 /** With the watcher's interval, this keeps a 503 within five seconds. */
 const STORE_DEADLINE_MS = 4_000;
@@ -47,7 +49,7 @@ export class Inbox {
   ) {
     this.commits = new GroupCommit({
       write: (arrivals) => this.store(arrivals),
-      weigh: ({ events }) => events[0]!.event.rawBody.length * Math.min(events.length, 2),
+      weigh: storedBytesOf,
       deadlineMs: STORE_DEADLINE_MS,
     });
   }
@@ -105,15 +107,15 @@ export class Inbox {
     const lease = newId('ls');
     const insertions = new Map<string, Insertion>();
     for (const arrival of arrivals) {
-      for (const { event, dedupeKey, payload, orderKey, version, inline } of arrival.events) {
+      for (const { event, content, dedupeKey, orderKey, version, inline } of arrival.events) {
         if (insertions.has(dedupeKey)) continue;
-        const bytes = largeBytesOf(arrival);
+        const bytes = largeBytesOf(arrival, content);
         const fits = bytes === 0 || this.runner.hasMemoryFor(bytes * arrival.events.length);
         const leased = inline || (orderKey === null && fits && this.worker.reserve(event.source));
         insertions.set(dedupeKey, {
           event,
+          content,
           dedupeKey,
-          payload,
           orderKey,
           version,
           inline,
@@ -126,27 +128,22 @@ export class Inbox {
   }
 
   private dispatch(
-    { arrival, event, lease, inline }: Insertion,
+    { arrival, event, content, lease, inline }: Insertion,
     row: InsertedRow,
     safeUntil: number,
   ): Promise<InlineResult> | undefined {
-    const { source, trace } = arrival;
-    if (lease === null) {
-      if (this.worker.isRunning && row.paused_count === 0 && largeBytesOf(arrival) === 0) {
-        const bytes = Math.ceil(event.rawBody.length / arrival.events.length);
-        this.worker.recent.add({ seq: row.seq, request_id: arrival.requestId }, { content: event, trace }, bytes);
-      }
-      return void this.worker.wake(source.name);
-    }
+    const { source, request } = arrival;
+    if (lease === null) return void this.worker.wake(source.name);
     const job: Job = {
       seq: row.seq,
       lease,
       safeUntil,
       source,
       event,
-      largeBytes: inline ? 0 : largeBytesOf(arrival),
+      content,
+      largeBytes: inline ? 0 : largeBytesOf(arrival, content),
       receivedAt: row.created_at,
-      trace,
+      trace: request.trace,
       orderKey: null,
       version: null,
       stale: false,
@@ -154,6 +151,7 @@ export class Inbox {
       tryCount: 0,
       crashCount: 0,
       done: [],
+      withdrawn: false,
     };
     if (inline) return this.runInline(job);
     if (row.paused_count > 0) void this.runner.release(job).then(() => this.worker.unreserve(source.name));
@@ -190,14 +188,17 @@ export class Inbox {
           reply: string | null;
           done: string | null;
           purged: number;
-        }>(sql`SELECT seq, status, reply, done, purged FROM ${db.tables.events} WHERE dedupe_key = ${dedupeKey}`);
+          discarded: number;
+        }>(
+          sql`SELECT seq, status, reply, done, purged, discarded FROM ${db.tables.events} WHERE dedupe_key = ${dedupeKey}`,
+        );
         if (!row) break;
         const answered = fromJsonLines<string>(row.done).includes(inline.name);
         const closed = row.status === 'failed' || row.status === 'ignored';
         if (closed && first && (await requeueEvents(db, sql`seq = ${row.seq}`, [row.status], 1)) > 0 && answered)
           this.worker.wake();
-        if (answered || row.status === 'processed' || row.purged)
-          return row.reply === null ? undefined : (JSON.parse(row.reply) as WebhookReply);
+        if (answered || row.status === 'processed' || row.purged || row.discarded)
+          return row.reply === null ? undefined : readReply(row.reply);
         if (closed && !first) return 'failed';
         const job = await claimOne(db, source, row.seq);
         if (!job) await sleep(REPLY_POLL_MS);
@@ -212,8 +213,12 @@ export class Inbox {
   }
 }
 
-/** The events of a batch share its body. */
-function largeBytesOf({ events }: Arrival): number {
-  const { length } = events[0]!.event.rawBody;
-  return length > SMALL_BODY_BYTES ? Math.ceil(length / events.length) : 0;
+function storedBytesOf({ request, events }: Arrival): number {
+  return events.reduce((bytes, { content }) => bytes + (content.payload?.length ?? 0), request.body?.length ?? 0);
+}
+
+/** What an event takes of the memory for large bodies. The events of a batch share its body. */
+function largeBytesOf({ request, events }: Arrival, { payload }: StoredContent): number {
+  const [shared, own] = [request.body?.length ?? 0, payload?.length ?? 0];
+  return Math.max(shared, own) > SMALL_BODY_BYTES ? Math.ceil(shared / events.length) + own : 0;
 }

@@ -18,7 +18,6 @@ import type { Job, Settlement } from './job.js';
 const GIVE_UP_AFTER_CRASHES = 4;
 const SETTLE_RETRY_MS = 250;
 const LARGE_BODY_BUDGET_BYTES = 32 * 1024 * 1024;
-const NO_CONTENT = { payload: undefined, rawBody: Buffer.alloc(0), headers: {} };
 
 /** Runs leased events: keeps their leases alive, calls their handlers, and stores how they ended. */
 export class JobRunner {
@@ -76,13 +75,18 @@ export class JobRunner {
     if (isSuspect) await this.suspects.acquire();
     const outcome = await (isSuspect ? this.attemptSuspect(job, how.inlineOnly) : this.attempt(job, how.inlineOnly));
     // Storing the outcome takes long enough for the collector to copy whatever is still held.
-    job.event = { ...job.event, ...NO_CONTENT };
+    job.content = undefined;
     how.onHandled?.();
     if (outcome.stored || (await this.store(outcome))) this.report(outcome);
     if (isSuspect) this.suspects.release();
     if (bytes > 0) this.largeBodies.release(bytes);
     this.held.delete(job);
     return outcome;
+  }
+
+  withdraw(seqs: readonly number[]): void {
+    const withdrawn = new Set(seqs);
+    for (const job of this.held.keys()) job.withdrawn ||= withdrawn.has(job.seq);
   }
 
   /** Gives a lease back unused. */
@@ -111,13 +115,14 @@ export class JobRunner {
   }
 
   private async attempt(job: Job, inlineOnly = false): Promise<Outcome> {
+    let { content } = job;
     try {
-      if (job.readContent && !this.interrupted) job.event = { ...job.event, ...(await job.readContent()) };
+      if (typeof content === 'function' && !this.interrupted) content = await content();
     } catch (error) {
       return this.postpone(job, error);
     }
-    if (this.interrupted) return unstarted(job);
-    const attempt = new Attempt(job, this.transactions, this.settings.options.around);
+    if (this.interrupted || typeof content !== 'object') return unstarted(job);
+    const attempt = new Attempt(job, content, this.transactions, this.settings.options.around);
     this.held.set(job, attempt);
     return attempt.run(this.registry.matching(job.source.name, job.event.type), inlineOnly);
   }
@@ -178,7 +183,11 @@ export class JobRunner {
     const now = performance.now();
     const ageing = [...this.held.keys()].filter((job) => needsRenewal(job.safeUntil, now));
     const renewed = ageing.length > 0 ? await renewLeases(this.db, ageing) : undefined;
-    for (const job of ageing) if (renewed?.has(job.seq)) job.safeUntil = now + LEASE_MS;
+    for (const job of ageing) {
+      if (!renewed?.has(job.seq)) continue;
+      job.safeUntil = now + LEASE_MS;
+      job.withdrawn ||= renewed.get(job.seq) !== 'pending';
+    }
     return this.idle ? Infinity : RENEW_EVERY_MS;
   }
 }

@@ -1,18 +1,20 @@
 import type { Source } from '../options/settings.js';
 import type { VerifiedEvent } from '../options/webhook-event.js';
 import type { WebhookReply } from '../schemes/contract.js';
-import type { Content } from './stored-content.js';
+import type { ClaimedContent } from './claimed-content.js';
+
+export type EventIdentity = Pick<VerifiedEvent, 'source' | 'id' | 'type' | 'tenant'>;
 
 /** A stored event that this process holds the lease of. */
 export interface Job {
   readonly seq: number;
   readonly lease: string;
   readonly source: Source;
-  event: VerifiedEvent;
+  readonly event: EventIdentity;
+  /** Dropped when the handlers have ended. */
+  content: ClaimedContent['content'] | undefined;
   /** What it takes of the memory for large bodies. */
   readonly largeBytes: number;
-  /** Set when `event` still lacks its body and payload. */
-  readonly readContent?: () => Promise<Content>;
   readonly receivedAt: number;
   readonly trace: string | null;
   readonly orderKey: string | null;
@@ -28,6 +30,8 @@ export interface Job {
   readonly done: readonly string[];
   /** By the monotonic clock: until then, nobody else can have taken the lease. */
   safeUntil: number;
+  /** It was discarded or purged, so no further handler may start. */
+  withdrawn: boolean;
 }
 
 /** One line of an event's `history`. */

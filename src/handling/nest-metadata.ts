@@ -15,8 +15,16 @@ export const NEST_METADATA = {
   swaggerExclusion: 'swagger/apiExcludeEndpoint',
 } as const;
 
-/** The first four are Nest's `RouteParamtypes`. */
-export const ParameterKind = { body: 3, params: 5, headers: 6, rawBody: 12, event: 101, transaction: 102 } as const;
+/** The first five are Nest's `RouteParamtypes`. */
+export const ParameterKind = {
+  body: 3,
+  query: 4,
+  params: 5,
+  headers: 6,
+  rawBody: 12,
+  event: 101,
+  transaction: 102,
+} as const;
 
 export function copyMetadata(from: object, to: object, wanted: (key: unknown) => boolean = () => true): void {
   for (const key of Reflect.getMetadataKeys(from).filter(wanted))

@@ -3,6 +3,7 @@ import { plainToInstance } from 'class-transformer';
 import { validate, type ValidationError } from 'class-validator';
 import { PermanentWebhookError } from '../common/errors.js';
 import { isRecord } from '../common/validation.js';
+import { escapeReservedKeys, restoreReservedKeys } from './reserved-keys.js';
 
 const BUILT_IN_TYPES = ['Object', 'String', 'Number', 'Boolean', 'BigInt', 'Array', 'Buffer', 'Date', 'Function'];
 
@@ -17,10 +18,12 @@ export class PayloadPipe implements PipeTransform {
   async transform(value: unknown): Promise<object> {
     if (!isRecord(value))
       throw new PermanentWebhookError(`The payload is no valid ${this.dto.name}: there is no object at that path.`);
-    const instance = plainToInstance(this.dto, value);
+    const { escaped, hadAny } = escapeReservedKeys(value);
+    const instance = plainToInstance(this.dto, escaped);
     const problems = (await validate(instance, { forbidUnknownValues: false })).flatMap((error) => describe(error, ''));
     if (problems.length > 0)
       throw new PermanentWebhookError(`The payload is no valid ${this.dto.name}: ${problems.join('; ')}.`);
+    if (hadAny) restoreReservedKeys(instance);
     return instance;
   }
 }

@@ -42,6 +42,7 @@ export interface ProcessedEventDetail extends ProcessedEvent {
   rawBody: Buffer;
   headers: WebhookHeaders;
   params: Readonly<Record<string, string>>;
+  query: Readonly<Record<string, string | string[] | undefined>>;
   attempts: EventAttempt[];
 }
 

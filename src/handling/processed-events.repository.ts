@@ -15,6 +15,7 @@ import {
   ofTenant,
   ofType,
   pageOf,
+  refuseUnset,
   typeBranches,
   withinTimes,
   type BulkOptions,
@@ -25,6 +26,7 @@ import {
   type Selection,
 } from '../database/listing.js';
 import { allOf, sql } from '../database/sql.js';
+import { readContent } from './claimed-content.js';
 import { closeEvents, purgeEvents } from './event-erasure.js';
 import { hasProviderId, requeueEvents } from './event-writes.js';
 import type { InboxWorker } from './inbox-worker.js';
@@ -37,7 +39,6 @@ import {
   type ProcessedEventDetail,
   type ProcessedEventStatus,
 } from './processed-event.entity.js';
-import { contentOf, type StoredRequest } from './stored-content.js';
 
 export interface EventFilter extends CommonFilter<ProcessedEventStatus> {
   source?: string;
@@ -84,52 +85,47 @@ export class ProcessedEventsRepository {
 
   /** The event with its payload and attempts, or `null`. */
   async get(id: string): Promise<ProcessedEventDetail | null> {
-    const { db } = this;
     const seq = seqOf(id) ?? 0;
-    const [stored] = await db.rows<StoredRequest & { payload: Buffer | null }>(sql`
-      SELECT r.id, r.headers, r.params, r.trace, r.body, e.payload
-      FROM ${db.tables.events} e JOIN ${db.tables.requests} r ON r.id = e.request_id WHERE ${allOf([sql`e.seq = ${seq}`, ofTenant(this.tenant)])}`);
-    const [record] = stored ? await this.records([seq]) : [];
-    if (!stored || !record) return null;
+    const [record] = await this.records([seq]);
+    if (!record || (this.tenant !== undefined && record.tenant !== this.tenant)) return null;
+    const content = await readContent(this.db, seq, this.tenant !== undefined);
+    if (!content) return null;
     const { event, attempts } = summaryOf(record);
-    return Object.assign(event, contentOf(stored, stored.payload), { attempts });
+    return Object.assign(event, content.read(), { attempts });
   }
 
-  /** Queues the event again, or brings a pending one's retry forward. A processed one runs all of its handlers again. */
+  /**
+   * Queues the event again, even a discarded one, or brings a pending one's retry forward.
+   * A processed one runs all of its handlers again.
+   */
   async replay(id: string): Promise<void> {
     const event = await this.mustGet(id);
     if (event.purged) throw new WebhookStateError(`Event ${event.id} was purged, so there is nothing to replay.`);
-    await this.replayMany({ ids: [id], status: event.status });
+    await this.requeue([Number(event.id)], event.status, true);
   }
 
-  /** Replays in batches, oldest first, and gives the number. Without a `status` it takes the failed events. */
-  replayMany(filter: EventFilter = {}, options?: BulkOptions): Promise<number> {
-    const { db } = this;
+  /** Replays in batches, oldest first, and gives the number. By default it takes failed events, and never discarded ones. */
+  async replayMany(filter: EventFilter = {}, options?: BulkOptions): Promise<number> {
     const status = filter.status ?? 'failed';
-    return this.each({ ...filter, status }, options, async (seqs) => {
-      const which = db.dialect.isIn('seq', seqs);
-      const queued = await (status === 'pending'
-        ? db.run(
-            sql`UPDATE ${db.tables.events} SET due_at = ${db.dialect.now} WHERE ${which} AND lease IS NULL AND due_at + 0 > ${db.dialect.now}`,
-          )
-        : requeueEvents(db, which, [status], BULK_BATCH));
-      this.worker.wake();
-      return queued;
-    });
+    return this.each(refuseUnset({ ...filter, status }), options, (seqs) => this.requeue(seqs, status, false));
   }
 
-  /** Gives up on a failed or pending event. It becomes `ignored`, and retention removes it in time. */
+  /** Gives up on a failed or pending event. It becomes `ignored`, and only `replay` brings it back. */
   async discard(id: string): Promise<void> {
     const event = await this.mustGet(id);
     const which = sql`seq = ${Number(event.id)} AND status <> 'processed'`;
     const closed = await this.db.retrying((session) => closeEvents(session, which, 'ignored', { discarded: sql`1` }));
     if (closed === 0) throw new WebhookStateError(`Event ${event.id} is processed, so there is nothing to discard.`);
-    this.worker.wake();
+    this.worker.withdraw([Number(event.id)]);
   }
 
   /** Erases bodies, headers and replies, keeps dedupe keys, and gives the number. A pending event becomes `failed`. */
   async purge(filter: PurgeFilter = {}, options?: BulkOptions): Promise<number> {
-    return this.each(checkPurge(filter, this.tenant), options, (seqs) => purgeEvents(this.db, seqs));
+    return this.each(checkPurge(filter, this.tenant), options, async (seqs) => {
+      const purged = await purgeEvents(this.db, seqs);
+      this.worker.withdraw(seqs);
+      return purged;
+    });
   }
 
   /** Every source that an instance has had, and whether it is paused. */
@@ -147,6 +143,18 @@ export class ProcessedEventsRepository {
 
   resume(source: string): Promise<void> {
     return this.setPaused(source, 0);
+  }
+
+  private async requeue(seqs: number[], status: ProcessedEventStatus, evenDiscarded: boolean): Promise<number> {
+    const { db } = this;
+    const which = db.dialect.isIn('seq', seqs);
+    const queued = await (status === 'pending'
+      ? db.run(
+          sql`UPDATE ${db.tables.events} SET due_at = ${db.dialect.now} WHERE ${which} AND lease IS NULL AND due_at + 0 > ${db.dialect.now}`,
+        )
+      : requeueEvents(db, which, [status], BULK_BATCH, evenDiscarded));
+    this.worker.wake();
+    return queued;
   }
 
   private async setPaused(source: string, paused: number): Promise<void> {

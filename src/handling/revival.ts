@@ -60,8 +60,6 @@ export class Revival {
       .map((row) => row.type_key);
     if (handled.length === 0) return 0;
     const selection = { table: db.tables.events, branches: [ignored], where: db.dialect.isIn('type_key', handled) };
-    return inBatches(db, selection, (seqs) =>
-      requeueEvents(db, sql`${db.dialect.isIn('seq', seqs)} AND discarded = 0`, ['ignored'], BULK_BATCH),
-    );
+    return inBatches(db, selection, (seqs) => requeueEvents(db, db.dialect.isIn('seq', seqs), ['ignored'], BULK_BATCH));
   }
 }

@@ -10,15 +10,24 @@ const FIELD_LIMIT = 500;
 
 const LINES: Partial<Record<MonitorEventName, readonly [Level, string]>> = {
   'event.rejected': ['warn', 'Webhook request refused'],
-  'event.retrying': ['warn', 'Webhook handler failed again and will be retried'],
+  'event.ignored': ['warn', 'Webhook event has no handler'],
+  'event.retrying': ['warn', 'Webhook handler failed and will be retried'],
   'event.failed': ['error', 'Webhook event failed'],
-  'delivery.retrying': ['warn', 'Webhook delivery failed again and will be retried'],
+  'delivery.retrying': ['warn', 'Webhook delivery failed and will be retried'],
   'delivery.failed': ['error', 'Webhook delivery failed'],
   'endpoint.failing': ['warn', 'Webhook endpoint keeps failing'],
   'endpoint.recovered': ['log', 'Webhook endpoint recovered'],
   'endpoint.disabled': ['warn', 'Webhook endpoint disabled'],
   'admin.action': ['log', 'Webhook admin action'],
 };
+
+/** These can come with every request or attempt, so each source and reason gets only a few lines. */
+const FREQUENT: readonly MonitorEventName[] = [
+  'event.rejected',
+  'event.ignored',
+  'event.retrying',
+  'delivery.retrying',
+];
 
 /** Structured lines through Nest's logger. Outside text goes into fields, never into the message. */
 export class WebhookLog {
@@ -29,19 +38,11 @@ export class WebhookLog {
     const line = LINES[name];
     if (!line) return;
     const { cause, message: detail, ...fields } = notice as Record<string, unknown>;
-    // One retry is routine.
-    if (name.endsWith('.retrying') && fields.attempt === 1) return;
-    const [level, message] = line;
-    if (name === 'event.rejected') {
-      const refusalLevel = Number(fields.status) >= 500 ? 'error' : level;
-      this.limited(`${String(fields.source)} ${String(fields.reason)}`, refusalLevel, message, {
-        event: name,
-        ...fields,
-        detail,
-      });
-    } else {
-      this.write(level, message, { event: name, ...fields, ...(level === 'error' && stackOf(cause)) });
-    }
+    const [usualLevel, message] = line;
+    const level = Number(fields.status) >= 500 ? 'error' : usualLevel;
+    const entry = { event: name, ...fields, detail, ...stackOf(cause) };
+    if (FREQUENT.includes(name)) this.limited([name, fields.source, fields.reason].join(' '), level, message, entry);
+    else this.write(level, message, entry);
   }
 
   /** Something went wrong in the background. `what` is the module's own text. */

@@ -9,12 +9,14 @@ export abstract class WebhookEvent<Payload = any> {
   abstract readonly type: string;
   /** Integers past 2^53 arrive as strings of their exact digits. */
   abstract readonly payload: Payload;
-  /** The bytes of the whole request, also when it held a batch. */
+  /** The bytes of the whole request, or the payload's JSON if they held a secret or another tenant's events. */
   abstract readonly rawBody: Buffer;
   /** Without credentials and cookies. */
   abstract readonly headers: WebhookHeaders;
   /** The route's parameters. */
   abstract readonly params: Readonly<Record<string, string>>;
+  /** The URL's query, without credentials. A repeated name gives a list. */
+  abstract readonly query: Readonly<Record<string, string | string[] | undefined>>;
   abstract readonly tenant: string | undefined;
   abstract readonly receivedAt: Date;
   /** Counts from 1, across retries and replays. */

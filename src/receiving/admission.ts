@@ -1,32 +1,70 @@
+import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../common/errors.js';
+import { newId } from '../common/keys.js';
 import { checkTenant } from '../common/tenant.js';
-import type { NewEvent } from '../handling/event-writes.js';
+import type { Arrival, NewEvent } from '../handling/event-writes.js';
+import { StoredContent, type Content } from '../handling/stored-content.js';
 import type { Source } from '../options/settings.js';
+import type { VerifiedEvent } from '../options/webhook-event.js';
+import { formObject, splitOnce } from '../schemes/body.js';
 import type { SchemeEvent, Verifier, WebhookHeaders } from '../schemes/contract.js';
+import { parseBody } from '../schemes/index.js';
 import { WebhookRejection } from '../schemes/rejection.js';
+import { Credentials } from './credentials.js';
 import type { Exchange } from './exchange.js';
-import { ask, identify, prepare, withoutCredentials } from './identity.js';
+import { ask, identify, keysOf, showsEventsToApp } from './identity.js';
 
-/** Turns what a scheme found in a verified request into the events to store. */
+/** Turns what a scheme found in a verified request into what is stored. */
 export async function admit(
   exchange: Exchange,
   found: readonly SchemeEvent[],
+  trace: string | null,
   isInline: (type: string) => boolean,
-): Promise<NewEvent[]> {
+): Promise<Arrival> {
   const source = exchange.source!;
-  const parts = {
-    rawBody: exchange.body!,
-    headers: withoutCredentials(headersOf(exchange)),
-    params: paramsOf(exchange),
-    tenant: exchange.verification!.tenant,
+  const { request: verified, tenant } = exchange.verification!;
+  const credentials = new Credentials(source.scheme.credentials, verified.secrets, found);
+  const rawBody = exchange.body!;
+  const headers = credentials.headers(headersOf(exchange), exchange.url);
+  const params = paramsOf(exchange);
+  const query = credentials.query(formObject(queryOf(exchange)));
+
+  // The stored form is fixed before the source's functions run, so that they cannot change it.
+  const texts = {
+    headers: JSON.stringify(headers),
+    params: JSON.stringify(credentials.params(params)),
+    query: JSON.stringify(query),
   };
+  const hasSecret = credentials.appearIn(rawBody, headers);
+  const bodyIsPayload = !hasSecret && isWholeBody(source, found, { headers, rawBody });
+  const payloads = found.map(({ payload }) => (bodyIsPayload ? null : Buffer.from(credentials.payloadJson(payload))));
+
+  const identified: VerifiedEvent[] = [];
+  for (const each of found) identified.push(await identify(source, each, { rawBody, headers, params, query, tenant }));
+  const mixesTenants = identified.some((event) => event.tenant !== identified[0]!.tenant);
+  const request = { id: newId('rq'), ...texts, trace, body: hasSecret || mixesTenants ? null : rawBody };
+
+  const isUntouched = bodyIsPayload && !showsEventsToApp(source);
   const events: NewEvent[] = [];
-  for (const each of found) {
-    const event = await identify(source, each, parts);
+  for (const [index, event] of identified.entries()) {
+    const identity = { source: event.source, id: event.id, type: event.type, tenant: event.tenant };
     if (source.options.accept && !(await ask(source, 'accept', event, Boolean))) continue;
-    events.push(await prepare(source, event, each.wholeBody === true && found.length === 1, isInline(event.type)));
+    const inline = isInline(identity.type);
+    const { dedupeKey, orderKey, version } = await keysOf(source, identity, found[index]!.scope, event, inline);
+    const content = new StoredContent(request, payloads[index]!, isUntouched ? event.payload : undefined);
+    events.push({ event: identity, content, dedupeKey, orderKey, version, inline });
   }
-  return events;
+  return { source, request, events };
+}
+
+/** Whether parsing the stored bytes gives the payload back. An own scheme may have changed it in place. */
+function isWholeBody(
+  { options }: Source,
+  [first, second]: readonly SchemeEvent[],
+  { headers, rawBody: body }: Pick<Content, 'headers' | 'rawBody'>,
+): boolean {
+  if (!first?.wholeBody || second) return false;
+  return typeof options.scheme === 'string' || isDeepStrictEqual(first.payload, parseBody({ headers, body }));
 }
 
 /** Asks the source's `resolve` for this request's keys. */
@@ -41,7 +79,7 @@ export async function resolveKeys(
       url,
       headers: headersOf(exchange),
       params: paramsOf(exchange),
-      query: Object.fromEntries(new URLSearchParams(/\?(.*)/s.exec(url)?.[1])),
+      query: Object.fromEntries(queryOf(exchange)),
       rawBody: body!,
     });
     if (!keys) throw new WebhookRejection('unknown-sender', 'resolve found no keys for this request.');
@@ -62,4 +100,8 @@ export function headersOf(exchange: Exchange): WebhookHeaders {
 
 function paramsOf(exchange: Exchange): Record<string, string> {
   return { ...(exchange.host.params as Record<string, string>) };
+}
+
+function queryOf({ url }: Exchange): URLSearchParams {
+  return new URLSearchParams(splitOnce(url, '?')[1]);
 }

@@ -2,31 +2,30 @@ import { messageOf } from '../common/errors.js';
 import { keyOf } from '../common/keys.js';
 import { checkTenant } from '../common/tenant.js';
 import { dedupeKeyOf, type NewEvent } from '../handling/event-writes.js';
+import type { EventIdentity } from '../handling/job.js';
 import { versionText } from '../handling/versions.js';
 import type { Source } from '../options/settings.js';
 import type { VerifiedEvent } from '../options/webhook-event.js';
-import type { SchemeEvent, WebhookHeaders } from '../schemes/contract.js';
+import type { SchemeEvent } from '../schemes/contract.js';
 import { WebhookRejection } from '../schemes/rejection.js';
 
 /** The type of an event that names none. Only `*` and this name match it. */
 const UNTYPED = 'unknown';
 
-const CREDENTIAL_HEADER =
-  /auth|cookie|secret|passw|credential|session|jwt|assertion|oidc|(api|access|private|functions)[-_]?key|(?<!idempotency-)token/;
+const EVENT_FUNCTIONS = ['eventId', 'eventType', 'tenant', 'accept', 'orderingKey', 'version'] as const;
 
-export function withoutCredentials(headers: WebhookHeaders): WebhookHeaders {
-  const kept: Record<string, string | undefined> = {};
-  for (const name in headers) if (!CREDENTIAL_HEADER.test(name)) kept[name] = headers[name];
-  return kept;
+type RequestParts = Pick<VerifiedEvent, 'rawBody' | 'headers' | 'params' | 'query' | 'tenant'>;
+
+/** Whether the source has a function that gets each event, and so could change it. */
+export function showsEventsToApp({ options }: Source): boolean {
+  return EVENT_FUNCTIONS.some((name) => options[name] !== undefined);
 }
-
-export type RequestParts = Pick<VerifiedEvent, 'rawBody' | 'headers' | 'params' | 'tenant'>;
 
 /** Applies the source's `eventId`, `eventType` and `tenant`. Each sees what the scheme and the earlier ones found. */
 export async function identify(
   source: Source,
   found: SchemeEvent,
-  { rawBody, headers, params, tenant }: RequestParts,
+  { rawBody, headers, params, query, tenant }: RequestParts,
 ): Promise<VerifiedEvent> {
   const { name, options } = source;
   const event = {
@@ -37,6 +36,7 @@ export async function identify(
     rawBody,
     headers,
     params,
+    query,
     tenant,
   };
   if (options.eventId) event.id = (await ask(source, 'eventId', event, textOf)) ?? '';
@@ -51,15 +51,16 @@ export async function identify(
   return event;
 }
 
-/** What the inbox needs in order to store an event. */
-export async function prepare(
+/** What decides whether an event is a duplicate, and what it must wait for. */
+export async function keysOf(
   source: Source,
+  identity: EventIdentity,
+  scope: string | undefined,
   event: VerifiedEvent,
-  isWholeBody: boolean,
   inline: boolean,
-): Promise<NewEvent> {
+): Promise<Pick<NewEvent, 'dedupeKey' | 'orderKey' | 'version'>> {
   const { name, options } = source;
-  if (event.id === '') {
+  if (identity.id === '') {
     throw new WebhookRejection(
       'missing-id',
       `The event has no id, so duplicates cannot be told apart. Give sources.${name}.eventId a function that finds one.`,
@@ -69,19 +70,17 @@ export async function prepare(
   const key = inline || !options.orderingKey ? undefined : await ask(source, 'orderingKey', event, textOf);
   const version = key === undefined || !options.version ? null : await ask(source, 'version', event, versionText);
   return {
-    event,
-    dedupeKey: dedupeKeyOf(event),
-    payload: isWholeBody ? null : Buffer.from(JSON.stringify(event.payload ?? null)),
-    orderKey: key === undefined ? null : keyOf('event', name, event.tenant ?? null, key),
+    // An id that the app chose is the whole identity.
+    dedupeKey: dedupeKeyOf(identity, options.eventId ? undefined : scope),
+    orderKey: key === undefined ? null : keyOf('event', name, identity.tenant ?? null, key),
     version,
-    inline,
   };
 }
 
 /** Calls one of the source's functions. A failure gives 503, so that the provider keeps the event, and names the option. */
 export async function ask<Answer>(
   { name, options }: Source,
-  option: 'eventId' | 'eventType' | 'tenant' | 'accept' | 'orderingKey' | 'version',
+  option: (typeof EVENT_FUNCTIONS)[number],
   event: VerifiedEvent,
   read: (value: unknown) => Answer,
 ): Promise<Answer> {

@@ -1,5 +1,4 @@
 import { messageOf } from '../common/errors.js';
-import { newId } from '../common/keys.js';
 import type { Inbox } from '../handling/inbox.js';
 import { SpanKind, Traced } from '../monitoring/tracing.js';
 import type { WebhookMonitor } from '../monitoring/webhook-monitor.js';
@@ -45,11 +44,9 @@ export class Receiver {
       const { request } = exchange.verification ?? (await this.verify(exchange));
       const content = request.read();
       if ('handshake' in content) return answer(exchange, content.handshake);
-      const events = await admit(exchange, content.events, (type) => this.inbox.hasInlineHandler(source.name, type));
-      const reply =
-        events.length === 0
-          ? undefined
-          : await this.inbox.accept({ source, events, requestId: newId('rq'), trace: span?.stored ?? null });
+      const isInline = (type: string): boolean => this.inbox.hasInlineHandler(source.name, type);
+      const arrival = await admit(exchange, content.events, span?.stored ?? null, isInline);
+      const reply = arrival.events.length === 0 ? undefined : await this.inbox.accept(arrival);
       if (reply === 'unfinished')
         throw new WebhookRejection('unavailable', 'The inline handler of this event has not finished.');
       answer(exchange, reply === 'failed' ? source.scheme.refusal(500) : (reply ?? content.acknowledgement));

@@ -84,7 +84,10 @@ describe('WebhookMonitor', () => {
     ]);
     expect(await hearing({ id: 'e1', tenant: 'acme' })).toEqual([['event.received', { ...about, duplicate: true }]]);
     expect((await hearing({ id: 'e2', type: 'other' }))[1]).toMatchObject(['event.ignored', { eventId: 'e2' }]);
-    expect(logged(app)).toEqual([]);
+    expect(logged(app)).toMatchObject([
+      { level: 'warn', event: 'event.retrying', eventId: 'e1', attempt: 1, error: 'Not now.' },
+      { level: 'warn', event: 'event.ignored', eventId: 'e2', type: 'other' },
+    ]);
 
     const awkward = 'e3\n[Nest] forged line';
     expect((await hearing({ id: awkward, failures: 9 })).slice(1)).toMatchObject([
@@ -94,7 +97,8 @@ describe('WebhookMonitor', () => {
     ]);
     expect(await forge(app)).toBe(401);
     expect(heard).toMatchObject([['event.rejected', { source: 'shop', status: 401, reason: expect.any(String) }]]);
-    expect(logged(app)).toMatchObject([
+    expect(logged(app).slice(2)).toMatchObject([
+      { level: 'warn', event: 'event.retrying', source: 'shop', eventId: awkward, attempt: 1, error: 'Not now.' },
       { level: 'warn', event: 'event.retrying', source: 'shop', eventId: awkward, attempt: 2, error: 'Not now.' },
       {
         level: 'error',
@@ -111,7 +115,7 @@ describe('WebhookMonitor', () => {
 
     await Promise.all(range(30).map(() => forge(app)));
     expect(heard).toHaveLength(31);
-    expect(logged(app).length).toBeLessThan(15);
+    expect(logged(app).length).toBeLessThan(18);
 
     await app.post({ id: 'e4', type: 'order.paid', failures: 1 });
     await app.drain();
@@ -169,7 +173,7 @@ describe('WebhookMonitor', () => {
     ]);
 
     expect(logged(app).map(({ level, event }) => `${level} ${event}`)).toEqual([
-      ...Array(3).fill('warn delivery.retrying'),
+      ...Array(4).fill('warn delivery.retrying'),
       'warn endpoint.failing',
       'error delivery.failed',
       'log endpoint.recovered',

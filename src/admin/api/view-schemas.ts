@@ -60,6 +60,7 @@ export const EVENT_DETAIL = objectOf<EventView>(
     rawBody: TEXT,
     headers: mapOf(TEXT),
     params: mapOf(TEXT),
+    query: mapOf(ANYTHING),
     attempts: listOf(
       objectOf<EventAttempt>({ ...attempt, errors: listOf(objectOf({ handler: TEXT, message: TEXT })) }),
     ),
