@@ -5,7 +5,7 @@ import { quote } from '../schemes/rejection.js';
 import { CommandError } from './command.js';
 
 const REQUEST_LINE = /^([a-z]+)[ \t]+(\S+)(?:[ \t]+HTTP\/[\d.]+)?[ \t]*$/i;
-const HEADER_LINE = /^([\w!#$%&'*+.^`|~-]+)[ \t]*:(.*)$/;
+const HEADER_LINE = /^([\w!#$%&'*+.^`|~-]+)[ \t]*:[ \t]*(.*[^ \t])?[ \t]*$/;
 const INFLATED_LIMIT = 64 * 1024 * 1024;
 
 /** `Name: value` lines as lower-case headers. Repeats are joined as a server joins them. */
@@ -17,7 +17,7 @@ export function parseHeaders(lines: readonly string[]): Record<string, string> {
     if (given === undefined)
       throw new CommandError(`The header that starts ${quote(line.slice(0, 12))} is not "Name: value".`);
     const name = given.toLowerCase();
-    headers.set(name, headers.has(name) ? `${headers.get(name)}, ${value.trim()}` : value.trim());
+    headers.set(name, headers.has(name) ? `${headers.get(name)}, ${value}` : value);
   }
   return Object.fromEntries(headers);
 }
@@ -75,5 +75,5 @@ export function formatRequest(url: URL, headers: Record<string, string>, body: B
   const lines = Object.entries({ host: url.host, ...headers, 'content-length': body.length }).map(
     ([name, value]) => `${name}: ${value}\r\n`,
   );
-  return Buffer.concat([Buffer.from(`POST ${url.href} HTTP/1.1\r\n${lines.join('')}\r\n`), body]);
+  return Buffer.concat([Buffer.from(`POST ${url.href} HTTP/1.1\r\n${lines.join('')}\r\n`, 'latin1'), body]);
 }

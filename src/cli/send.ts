@@ -1,5 +1,6 @@
 import { errors, request } from 'undici';
 import { messageOf } from '../common/errors.js';
+import { headerBytes, headerText } from '../schemes/header-text.js';
 import { parseJson } from '../schemes/json.js';
 import { FORM_TEXT, type SignedWebhook, signRequest } from '../schemes/signing.js';
 import {
@@ -65,11 +66,11 @@ ${SOURCE_HELP}`,
       headers,
     };
     const signed = namingFlags((label) => signRequest(options, label, input, isForm ? undefined : bytes));
-    checkHeaders(signed.headers);
+    const sentHeaders = inUtf8(signed.headers);
     if (isForm || payload === bytes) assertCarries(signed, { id: flags.id, type: flags.type });
     if (signed.url) url.search = new URL(signed.url).search;
-    if (!flags['dry-run']) return post(url, signed.headers, Buffer.from(signed.body), terminal);
-    terminal.stdout.write(formatRequest(url, signed.headers, Buffer.from(signed.body)));
+    if (!flags['dry-run']) return post(url, sentHeaders, Buffer.from(signed.body), terminal);
+    terminal.stdout.write(formatRequest(url, sentHeaders, Buffer.from(signed.body)));
     return EXIT.ok;
   },
 };
@@ -84,6 +85,7 @@ function httpUrl(text: string | undefined): URL {
 function payloadOf(file: string, bytes: Buffer): unknown {
   const advice = `To send it as it is, give its type, as in --header 'content-type: text/plain'.`;
   const text = textOf(file, bytes, advice);
+  if (bytes.length === 0) return bytes;
   if (FORM_TEXT.test(text.trim())) return text.trim();
   try {
     const payload = parseJson(text);
@@ -93,9 +95,12 @@ function payloadOf(file: string, bytes: Buffer): unknown {
   }
 }
 
-function checkHeaders(headers: Record<string, string>): void {
-  const [name] = Object.entries(headers).find(([, value]) => /[^\t -~]/.test(value)) ?? [];
-  if (name) throw new CommandError(`The ${name} header must be printable ASCII on one line.`);
+/** The headers as providers send them. */
+function inUtf8(headers: Record<string, string>): Record<string, string> {
+  const entries = Object.entries(headers).map(([name, value]) => [name, headerBytes(headerText(value))] as const);
+  const [name] = entries.find(([, value]) => /[^\t -~\x80-\xff]/.test(value)) ?? [];
+  if (name) throw new CommandError(`The ${name} header must be printable text on one line.`);
+  return Object.fromEntries(entries);
 }
 
 /** A finished body is not edited, and an id that was dropped would make the event a duplicate. */
@@ -104,7 +109,7 @@ function assertCarries(
   given: Record<string, string | undefined>,
 ): void {
   for (const [flag, value] of Object.entries(given)) {
-    if (value !== undefined && ![body, ...Object.values(headers)].some((part) => part.includes(value)))
+    if (value !== undefined && ![body, ...Object.values(headers).map(headerText)].some((part) => part.includes(value)))
       throw new CommandError(`--${flag} cannot be put in a file that is sent as it is. Write it in the file instead.`);
   }
 }

@@ -60,9 +60,9 @@ ${SOURCE_HELP}`,
       const content = verifier.verify(request, clock).read();
       print(terminal.stdout, `Verified as ${scheme.name}.`);
       if ('handshake' in content) print(terminal.stdout, `A handshake, answered with ${content.handshake.status}.`);
-      for (const { id, type } of 'events' in content ? content.events : []) {
+      for (const { id, scope, type } of 'events' in content ? content.events : []) {
         const line = `Event ${id ?? "without an id (set the source's eventId)"}, type ${type ?? 'none'}`;
-        print(terminal.stdout, onOneLine(line));
+        print(terminal.stdout, onOneLine(scope ? `${line}, scope ${scope}` : line));
       }
       return EXIT.ok;
     } catch (error) {

@@ -8,6 +8,7 @@ import type {
   VerifiedRequest,
   WebhookReply,
 } from './contract.js';
+import { headerBytes } from './header-text.js';
 import { asText, eventInBody } from './payload.js';
 import { findScheme } from './registry.js';
 import { WebhookRejection } from './rejection.js';
@@ -16,6 +17,11 @@ import { MIB, type WebhookScheme } from './scheme.js';
 import { SchemeSettings } from './settings.js';
 
 type AnyScheme = WebhookScheme<unknown>;
+
+interface ParsedKeys {
+  readonly keys: unknown;
+  readonly secrets: readonly string[];
+}
 
 const DEFAULT_TOLERANCE_MS = 5 * 60_000;
 const DEFAULT_EVENT = eventInBody('id', 'type');
@@ -42,19 +48,19 @@ export function bindScheme(options: Readonly<Record<string, unknown>>, label: st
         const head = new RequestHead(request);
         if (!scheme.unsignedHandshake?.isPossible(head)) checkHead(scheme, head, clock);
       } catch (thrown) {
-        throw unauthorized(scheme, thrown, undefined);
+        throw unauthorized(scheme, thrown, []);
       }
     },
     verifier(material) {
       const settings = new SchemeSettings(material, label);
       const keys = scheme.keys ? scheme.keys(settings) : settings.list('secret');
-      const secrets = settings.secrets(scheme.optionNames ?? ['secret']);
+      const secrets = secretsOf(scheme, settings, keys);
       return {
         verify(request, clock) {
           try {
-            return { secrets, read: verify(scheme, new SchemeRequest(request), keys, clock) };
+            return { secrets, read: verify(scheme, new SchemeRequest(request), { keys, secrets }, clock) };
           } catch (thrown) {
-            throw unauthorized(scheme, thrown, keys);
+            throw unauthorized(scheme, thrown, secrets);
           }
         },
       };
@@ -62,12 +68,20 @@ export function bindScheme(options: Readonly<Record<string, unknown>>, label: st
   };
 }
 
+/** The secret options and any keys that are plain text, each also as it reads in a raw header. */
+function secretsOf(scheme: AnyScheme, settings: SchemeSettings, keys: unknown): string[] {
+  const plainKeys = [keys].flat().filter((key) => typeof key === 'string');
+  const secrets = [...settings.secrets(['secret', ...(scheme.optionNames ?? [])]), ...plainKeys].filter(Boolean);
+  return [...new Set([...secrets, ...secrets.map(headerBytes)])];
+}
+
 function verify(
   scheme: AnyScheme,
   request: SchemeRequest,
-  keys: unknown,
+  material: ParsedKeys,
   clock: VerificationClock,
 ): VerifiedRequest['read'] {
+  const { keys } = material;
   const handshake =
     scheme.unsignedHandshake?.isPossible(request) && synchronous(scheme.unsignedHandshake.answer(request, keys));
   if (handshake) return () => ({ handshake });
@@ -78,7 +92,7 @@ function verify(
     throw new WebhookRejection('signature-mismatch', `No secret or key of the source matched the signature. ${hint}`);
   }
   if (scheme.verifiedAt) checkWindow(scheme.verifiedAt(request, keys), clock);
-  return () => read(scheme, request, keys);
+  return () => read(scheme, request, material);
 }
 
 function checkHead(scheme: AnyScheme, request: RequestHead, clock: VerificationClock): void {
@@ -100,7 +114,7 @@ function checkWindow(signedAtMs: number | null, { nowMs, toleranceMs }: Verifica
   );
 }
 
-function read(scheme: AnyScheme, request: SchemeRequest, keys: unknown): RequestContent {
+function read(scheme: AnyScheme, request: SchemeRequest, { keys, secrets }: ParsedKeys): RequestContent {
   try {
     const found = synchronous(scheme.read ? scheme.read(request, keys) : DEFAULT_EVENT.read(request));
     if ('handshake' in found) return found;
@@ -117,7 +131,7 @@ function read(scheme: AnyScheme, request: SchemeRequest, keys: unknown): Request
     };
   } catch (thrown) {
     if (thrown instanceof WebhookRejection && thrown.status < 500) throw thrown;
-    throw new WebhookRejection('unreadable-body', describeThrow(scheme, thrown, keys));
+    throw new WebhookRejection('unreadable-body', describeThrow(scheme, thrown, secrets));
   }
 }
 
@@ -133,15 +147,14 @@ function synchronous<T>(result: T): T {
 }
 
 /** Until the signature holds, every failure is a 401: a stranger learns nothing, not even that a body is unreadable. */
-function unauthorized(scheme: AnyScheme, thrown: unknown, keys: unknown): WebhookRejection {
+function unauthorized(scheme: AnyScheme, thrown: unknown, secrets: readonly string[]): WebhookRejection {
   if (!(thrown instanceof WebhookRejection)) {
-    return new WebhookRejection('malformed-signature', describeThrow(scheme, thrown, keys));
+    return new WebhookRejection('malformed-signature', describeThrow(scheme, thrown, secrets));
   }
   return thrown.status === 401 ? thrown : new WebhookRejection('malformed-signature', thrown.message);
 }
 
-function describeThrow(scheme: AnyScheme, thrown: unknown, keys: unknown): string {
-  const secrets = [keys].flat().filter((key): key is string => typeof key === 'string');
+function describeThrow(scheme: AnyScheme, thrown: unknown, secrets: readonly string[]): string {
   const message = secrets.reduce((text, secret) => text.replaceAll(secret, '[secret]'), messageOf(thrown));
   return `The ${scheme.name} scheme failed: ${message.replace(/\s+/g, ' ').slice(0, 300)}`;
 }

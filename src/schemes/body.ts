@@ -20,13 +20,13 @@ const UTF8 = new TextDecoder('utf-8', KEEP_BOM);
 
 /**
  * JSON, whatever the content type says; a form as an object, with a list for a repeated name; anything else as text.
- * Throws a `WebhookRejection` with status 400.
+ * An empty body that is labelled as JSON is an empty object. Throws a `WebhookRejection` with status 400.
  */
 export function parseBody({ headers, body }: Message): unknown {
-  const charset = charsetOf(headers);
+  const charset = charsetOf({ headers, body });
   const text = decodeText(body, charset);
   if (decoderFor(charset) !== UTF8) refuseRelabelled(body, text, hasFormType(headers));
-  if (JSON_CONTENT.test(headers['content-type'] ?? '')) return parseJson(text);
+  if (JSON_CONTENT.test(headers['content-type'] ?? '')) return text.trim() === '' ? {} : parseJson(text);
   const looksLikeJson = JSON_START.test(text);
   if (hasFormType(headers)) return looksLikeJson ? parseJson(text) : formObject(formFields({ headers, body }));
   if (!looksLikeJson) return text;
@@ -62,11 +62,11 @@ export function hasFormType(headers: WebhookHeaders): boolean {
 
 /** Whether `parseBody` reads this as a form. curl labels JSON as a form unless told otherwise. */
 export function isForm({ headers, body }: Message): boolean {
-  return hasFormType(headers) && !JSON_START.test(decodeText(body, charsetOf(headers)));
+  return hasFormType(headers) && !JSON_START.test(decodeText(body, charsetOf({ headers, body })));
 }
 
 export function formFields({ headers, body }: Message): FormField[] {
-  return decodeFields(formBytes(body), charsetOf(headers));
+  return decodeFields(formBytes(body), charsetOf({ headers, body }));
 }
 
 /** A form's fields with their escapes undone and their charset not yet applied: one character to a byte. */
@@ -107,8 +107,10 @@ export function formObject(fields: Iterable<FormField>): Record<string, string |
   );
 }
 
-export function charsetOf(headers: WebhookHeaders): string | undefined {
-  return CHARSET.exec(headers['content-type'] ?? '')?.[1];
+/** The content type's charset. An unknown name, such as `utf8mb4` or `binary`, is ignored on a body that is UTF-8. */
+export function charsetOf({ headers, body }: Message): string | undefined {
+  const charset = CHARSET.exec(headers['content-type'] ?? '')?.[1];
+  return findDecoder(charset) || !isUtf8(body) ? charset : undefined;
 }
 
 export function splitOnce(text: string, separator: string): [string, string?] {
@@ -122,10 +124,16 @@ function unescapeBytes(text: string): string {
 }
 
 function decoderFor(charset: string | undefined): TextDecoder {
+  const decoder = findDecoder(charset);
+  if (decoder) return decoder;
+  throw new WebhookRejection('unreadable-body', `The charset ${quote(charset!)} is unknown: send UTF-8.`);
+}
+
+function findDecoder(charset: string | undefined): TextDecoder | undefined {
   if (charset === undefined || /^utf-?8$/i.test(charset)) return UTF8;
   try {
     return new TextDecoder(charset, KEEP_BOM);
   } catch {
-    throw new WebhookRejection('unreadable-body', `The charset ${quote(charset)} is unknown: send UTF-8.`);
+    return undefined;
   }
 }

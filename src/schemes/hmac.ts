@@ -1,5 +1,6 @@
 import { createHmac, timingSafeEqual } from 'node:crypto';
 import type { WebhookHeaders } from './contract.js';
+import { headerText } from './header-text.js';
 import { WebhookRejection } from './rejection.js';
 import { type RequestHead, type SchemeRequest, parseTimestamp, singleHeader } from './request.js';
 import type { SigningDetails, WebhookScheme } from './scheme.js';
@@ -9,11 +10,11 @@ export const MAX_SIGNATURES = 32;
 export type SignatureEncoding = 'hex' | 'base64' | 'base64url';
 export type SignedContent = readonly (string | Buffer)[];
 
-/** Compares in constant time. An absent or empty value equals nothing. */
+/** Compares in constant time. An absent or empty value equals nothing, and a raw header equals the text that it spells. */
 export function safeEqual(given: string | null | undefined, expected: string): boolean {
   if (typeof given !== 'string' || given === '') return false;
-  const actual = Buffer.from(given);
-  const wanted = Buffer.from(expected);
+  const actual = Buffer.from(headerText(given));
+  const wanted = Buffer.from(headerText(expected));
   const sameLength = actual.length === wanted.length;
   return timingSafeEqual(sameLength ? actual : wanted, wanted) && sameLength;
 }
@@ -66,12 +67,13 @@ function withoutPrefix(value: string, prefix: string, header: string): string {
   throw new WebhookRejection('malformed-signature', `The ${header} header does not start with "${prefix}".`);
 }
 
-/** A header such as `t=…,v1=…,v1=…`. Unknown entries are skipped. */
+/** A header such as `t=…,v1=…,v1=…`. Unknown entries are skipped, and a comma always parts two entries. */
 export function listHeader(
   name: string,
-  options: { separator: string; timePrefix: string; signaturePrefix: string; allowSpaces?: boolean },
+  options: { separator: ',' | ';'; timePrefix: string; signaturePrefix: string },
 ): HeaderFormat {
-  const { separator, timePrefix, signaturePrefix, allowSpaces } = options;
+  const { separator, timePrefix, signaturePrefix } = options;
+  const borders = new RegExp(`[,${separator}]`);
   const malformed = (): WebhookRejection =>
     new WebhookRejection(
       'malformed-signature',
@@ -82,7 +84,7 @@ export function listHeader(
     parse(request) {
       const signatures: string[] = [];
       const timestamps: string[] = [];
-      for (const part of (allowSpaces ? request.header(name) : singleHeader(request, name)).split(separator)) {
+      for (const part of request.header(name).split(borders)) {
         const entry = part.trim();
         if (entry.startsWith(timePrefix)) timestamps.push(entry.slice(timePrefix.length));
         else if (entry.startsWith(signaturePrefix)) signatures.push(entry.slice(signaturePrefix.length));

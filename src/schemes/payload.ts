@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import type { SchemeEvent } from './contract.js';
 import { parseJson } from './json.js';
 import { WebhookRejection } from './rejection.js';
@@ -14,6 +14,11 @@ export function isObject(value: unknown): value is JsonObject {
 export function requireObject(value: unknown, what = 'The body'): JsonObject {
   if (isObject(value)) return value;
   throw new WebhookRejection('unreadable-body', `${what} is not a JSON object.`);
+}
+
+/** The body of a provider that sends one JSON object. No body is an empty object, whatever its label. */
+export function objectBody(request: SchemeRequest): JsonObject {
+  return request.body.length === 0 ? {} : requireObject(request.payload);
 }
 
 /** The value at a dotted path, if there is one. */
@@ -37,6 +42,11 @@ export function asText(value: unknown): string | undefined {
 export function contentId(content: unknown): string {
   const bytes = Buffer.isBuffer(content) ? content : JSON.stringify(content ?? null, sortKeys);
   return createHash('sha256').update(bytes).digest('hex');
+}
+
+/** The `contentId` of a request. Without a body nothing tells a retry from a new event, so each one runs. */
+export function bodyId({ body }: SchemeRequest, content: unknown = body): string {
+  return body.length === 0 ? randomUUID() : contentId(content);
 }
 
 function sortKeys(_key: string, value: unknown): unknown {

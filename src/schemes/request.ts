@@ -1,5 +1,6 @@
 import { parseBody, splitOnce } from './body.js';
 import type { SignedRequest, WebhookHeaders } from './contract.js';
+import { headerText } from './header-text.js';
 import { WebhookRejection, quote } from './rejection.js';
 
 /** A request whose body has not been read. */
@@ -14,10 +15,10 @@ export class RequestHead {
     this.headers = request.headers;
   }
 
-  /** A header that must be present. Without it the request is refused, and the log names it. */
+  /** The text of a header that must be present. Without it the request is refused, and the log names it. */
   header(name: string): string {
     const value = this.headers[name] ?? this.headers[name.toLowerCase()];
-    if (typeof value === 'string' && value !== '') return value;
+    if (typeof value === 'string' && value !== '') return headerText(value);
     throw new WebhookRejection('missing-header', `The ${name} header is ${value === '' ? 'empty' : 'missing'}.`);
   }
 
@@ -44,6 +45,11 @@ export class SchemeRequest extends RequestHead implements SignedRequest {
   isWholeBody(payload: unknown): boolean {
     return payload !== undefined && payload === this.parsed;
   }
+}
+
+/** The text of a header, unless it is absent or empty. */
+export function optionalHeader(request: RequestHead, name: string): string | undefined {
+  return request.headers[name] ? request.header(name) : undefined;
 }
 
 /** A required header whose value never holds `, `, which is how repeated headers arrive. */

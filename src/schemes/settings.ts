@@ -1,7 +1,9 @@
 import { WebhookConfigError, messageOf } from '../common/errors.js';
 
 const UNSET_HINT = 'if it comes from an environment variable, check that the variable is set';
-const SECRET_OPTION = /secret|token|passw|(?<!public)key/i;
+const SECRET_OPTION = /secret|token|pass(?:w|phrase|code)|credential|salt|(?<!public_?)key/i;
+/** `keyId` and `tokenHeader` describe a secret and are none, unlike `keysById`. */
+const ABOUT_A_SECRET = /(?<!By)(?:Ids?|Header|Name|Param|Field|Prefix|Type|Url|Version|Encoding|Algorithm)$/;
 
 /** Reads a source's options. Its errors name the option and never show the value. */
 export class SchemeSettings {
@@ -57,9 +59,8 @@ export class SchemeSettings {
    */
   secrets(names: readonly string[]): string[] {
     return names
-      .filter((name) => SECRET_OPTION.test(name))
-      .flatMap((name) => this.options[name])
-      .filter((value) => typeof value === 'string')
+      .filter((name) => SECRET_OPTION.test(name) && !ABOUT_A_SECRET.test(name))
+      .flatMap((name) => stringsIn(this.options[name]))
       .map(withoutLineBreak);
   }
 
@@ -78,6 +79,12 @@ export class SchemeSettings {
       return this.fail(name, `cannot be used: ${messageOf(error).replace(/\.$/, '')}`);
     }
   }
+}
+
+/** An option's value, or those of its list or its entries. */
+function stringsIn(option: unknown): string[] {
+  const values: unknown[] = typeof option === 'object' && option !== null ? Object.values(option) : [option];
+  return values.filter((value) => typeof value === 'string');
 }
 
 /** Secrets read from files and secret stores often end in a line break that is no part of them. */

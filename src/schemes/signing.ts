@@ -1,6 +1,7 @@
 import type { KeyObject } from 'node:crypto';
 import { WebhookInputError } from '../common/errors.js';
 import { FORM_TYPE } from './body.js';
+import { fitsInHeader, headerBytes } from './header-text.js';
 import { findScheme } from './registry.js';
 import { WebhookRejection } from './rejection.js';
 import { SchemeRequest } from './request.js';
@@ -69,7 +70,9 @@ export function signRequest(
     const signed = scheme.sign(request, settings, details);
     const all = Object.entries({ ...headers, ...signed.headers, ...given });
     return {
-      headers: Object.fromEntries(all.filter(([, value]) => value !== undefined)),
+      headers: Object.fromEntries(
+        all.flatMap(([name, value]) => (value === undefined ? [] : [[name, sendable(value)]])),
+      ),
       body: signed.body ?? body,
       ...(scheme.signsUrl && { url: signed.url?.slice(base.length) ?? target }),
     };
@@ -77,6 +80,11 @@ export function signRequest(
     if (!(thrown instanceof WebhookRejection)) throw thrown;
     throw new WebhookInputError(`The payload does not suit ${scheme.name}. ${thrown.message}`);
   }
+}
+
+/** Text that an HTTP client would refuse goes as its UTF-8 bytes. */
+function sendable(value: string): string {
+  return fitsInHeader(value) ? value : headerBytes(value);
 }
 
 function toMs(timestamp: Date | number = Date.now()): number {

@@ -48,8 +48,7 @@ describe('usage', () => {
     [['keygen', 'dsa'], /must be one of/],
     [['send', '-', '--url', TARGET, '--scheme', 'discord'], /give one as --private-key/],
     [['send', '-', '--url', TARGET, '--scheme', 'twilio', '--public-url', 'example.com'], /--public-url .* must be/],
-    [['send', '-', '--url', TARGET, '--scheme', 'github', '--secret', 'hush', '--id', 'a\r\nx: y'], /printable ASCII/],
-    [['send', '-', '--url', TARGET, '--scheme', 'github', '--secret', 'hush', '--id', 'é'], /printable ASCII/],
+    [['send', '-', '--url', TARGET, '--scheme', 'github', '--secret', 'hush', '--id', 'a\r\nx: y'], /on one line/],
     [['migrate', '--database-url', 'sqlite:'], /names no file/],
   ])('%j exits with 2', async (args, message) => {
     const { code, stderr } = await hookline(args, { stdin: '{}' });
@@ -108,6 +107,19 @@ describe('send and verify', () => {
       code: 0,
       stdout: expect.stringMatching(/Event \S+, type thing\.done\n$/),
     });
+  });
+
+  it.each(['Grüße-à', '密码'])('carry the token and id %s as UTF-8', async (text) => {
+    const gitlab = { HOOKLINE_SCHEME: 'gitlab', HOOKLINE_TOKEN: text };
+    const request = await capture(gitlab, '{}', '--id', text, '--type', 'push');
+    expect(request).toContain(`x-gitlab-token: ${text}\r\n`);
+    expect(await verify(request, gitlab)).toMatchObject({ code: 0, stdout: expect.stringContaining(`Event ${text},`) });
+  });
+
+  it("agree on an empty file, and show an event's scope", async () => {
+    const github = { ...stripe, HOOKLINE_SCHEME: 'github' };
+    const request = await capture(github, '', '--id', 'd1', '-H', 'X-GitHub-Hook-ID: 7');
+    expect((await verify(request, github)).stdout).toContain('Event d1, type ping, scope 7\n');
   });
 
   it("sends a file's bytes unchanged", async () => {

@@ -119,8 +119,11 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect(order).toHaveLength(expected.events?.length ?? 0);
     if (order.length === 0) return;
     await waitFor(() => handledFor(tenant).length === order.length, { interval: 2 });
+    // A handler gets what is stored, which lacks Feishu's verification token.
+    const decrypted = structuredClone(expected.decrypted);
+    delete decrypted?.header?.token;
     expectEvents(
-      vector,
+      { ...vector, expect: { ...expected, decrypted } },
       order.map(({ id }) => handledFor(tenant).find((event) => event.id === id)!),
     );
   });

@@ -44,7 +44,7 @@ describe.each(Object.entries(SAMPLES))('%s', (name, { source, type, id = 'evt_1'
   const note = 'Zoë & 東京 = 🎉';
   const request = signed(name, { payload: { merchantReference: note }, id: 'evt_1', type });
   const signatureHeaders = Object.keys(request.headers).filter((header) =>
-    /(signature(-256|-v3|-ed25519)?|sha256|mac|token)$/.test(header),
+    /(signature(-256|-v3|-ed25519)?|sha256|mac|gitlab-token)$/.test(header),
   );
 
   it('reads what signWebhook signs', () => {
@@ -77,6 +77,8 @@ describe.each(Object.entries(SAMPLES))('%s', (name, { source, type, id = 'evt_1'
     expect(signatureHeaders).toHaveLength(['adyen', 'alipay', 'feishu-token'].includes(name) ? 0 : 1);
     for (const header of signatureHeaders) {
       const good = request.headers[header]!;
+      // A repeated Standard Webhooks header is a list like any other.
+      const repeated = header === 'webhook-signature' ? [] : [`${good}, ${good}`, `${good}, x`];
       for (const bad of [
         undefined,
         '',
@@ -84,8 +86,7 @@ describe.each(Object.entries(SAMPLES))('%s', (name, { source, type, id = 'evt_1'
         `${good}00`,
         `${good}!`,
         `${good.slice(0, -4)}zzzz`,
-        `${good}, ${good}`,
-        `${good}, x`,
+        ...repeated,
       ]) {
         expect([bad, receive(source, withHeaders(request, { [header]: bad })).status]).toEqual([bad, 401]);
       }
@@ -272,7 +273,8 @@ describe('parseBody', () => {
     expect(parse('a=%u0041%2%41+%zz%', FORM)).toEqual({ a: '%u0041%2A %zz%' });
     expect(parse(Buffer.from('{"a":"山田"}', 'utf16le'), 'application/json; charset=utf-16le')).toEqual({ a: '山田' });
     expect(parse('a=%D6%D0', `${FORM}; charset=GBK`)).toEqual({ a: '中' });
-    expect(() => parse('{}', 'application/json; charset=x')).toThrow(/charset "x" is unknown/);
+    expect(parse('{"a":"é"}', 'application/json; charset=utf8mb4')).toEqual({ a: 'é' });
+    expect(() => parse(Buffer.from('"é"', 'latin1'), 'application/json; charset=x')).toThrow(/charset "x" is unknown/);
   });
 
   it('reads forms as URLSearchParams does', () => {

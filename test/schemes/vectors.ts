@@ -24,9 +24,7 @@ export const VECTORS = readdirSync(folder)
 
 /** Checks a vector's events against those that were read or handled. */
 export function expectEvents(vector: any, events: readonly { id?: string; type?: string; payload: any }[]) {
-  expect(events.map(({ id, type }) => ({ id, type }))).toEqual(
-    vector.expect.events.map((event: object) => ({ id: expect.any(String), ...event })),
-  );
+  expect(events.map(({ id, type }) => ({ id, type }))).toEqual(vector.expect.events);
   if (!vector.expect.decrypted) return;
   const { payload } = events[0]!;
   expect(vector.provider === 'wechat-pay' ? payload.resource : payload).toEqual(vector.expect.decrypted);

@@ -1,7 +1,17 @@
 import { hmac, safeEqual } from '../hmac.js';
-import { type JsonObject, batchItems, contentId, requireObject, textAt, valueAt, withFields } from '../payload.js';
+import {
+  type JsonObject,
+  batchItems,
+  bodyId,
+  objectBody,
+  requireObject,
+  textAt,
+  valueAt,
+  withFields,
+} from '../payload.js';
 import { WebhookRejection } from '../rejection.js';
 import { KIB, type WebhookScheme, type WebhookSecret } from '../scheme.js';
+import { itemId } from './adyen-identity.js';
 
 export interface AdyenOptions {
   scheme: 'adyen';
@@ -43,12 +53,6 @@ function signedText(item: JsonObject): string {
   }).join(':');
 }
 
-function idOf({ pspReference, eventCode, success, merchantAccountCode }: JsonObject): string {
-  // A report's pspReference is its file name, which does not name the merchant account.
-  const account = eventCode === 'REPORT_AVAILABLE' ? [merchantAccountCode] : [];
-  return [pspReference, eventCode, success, ...account].join(':');
-}
-
 function matches(signature: string | undefined, content: string | Buffer, keys: readonly Buffer[]): boolean {
   return keys.some((key) => safeEqual(signature, hmac('sha256', key, [content], 'base64')));
 }
@@ -72,16 +76,21 @@ export const adyen: WebhookScheme<readonly Buffer[]> = {
     return items.every((item) => matches(textAt(item, SIGNATURE), signedText(item), keys));
   },
   read(request) {
-    const payload = requireObject(request.payload);
+    const payload = objectBody(request);
     const events = itemsOf(payload)?.map((item) => ({
-      id: idOf(item),
+      id: itemId(item),
       type: textAt(item, 'eventCode'),
       payload: item,
     }));
-    return events ?? { id: contentId(request.body), type: textAt(payload, 'type'), payload };
+    return events ?? { id: bodyId(request), type: textAt(payload, 'type') ?? textAt(payload, 'eventType'), payload };
   },
   compose(payload, { id, type }) {
-    if (itemsOf(payload) || valueAt(payload, 'data')) return payload;
+    if (itemsOf(payload)) return payload;
+    // The webhooks of platforms, and of classic platforms, have no envelope.
+    if (valueAt(payload, 'data')) return withFields(payload, { type });
+    if (valueAt(payload, 'eventType') ?? valueAt(payload, 'content')) {
+      return withFields(payload, { pspReference: id, eventType: type });
+    }
     const items = batchItems(withFields(payload, { pspReference: id, eventCode: type }));
     return { live: 'false', notificationItems: items.map((item) => ({ NotificationRequestItem: item })) };
   },

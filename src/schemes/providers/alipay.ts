@@ -62,7 +62,7 @@ export const alipay: WebhookScheme<AlipayKeys> = {
   verifiedAt: ({ body }) => Date.parse(`${fieldsOf(body).get('notify_time')?.replace(' ', 'T')}+08:00`),
   read({ body, headers }) {
     const fields = fieldsOf(body);
-    const payload = formObject(decodeFields([...fields], fields.get('charset') || charsetOf(headers)));
+    const payload = formObject(decodeFields([...fields], fields.get('charset') || charsetOf({ headers, body })));
     const type = textAt(payload, 'trade_status') ?? textAt(payload, 'notify_type');
     return { id: textAt(payload, 'notify_id'), type, payload };
   },

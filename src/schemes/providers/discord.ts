@@ -1,6 +1,6 @@
 import type { KeyObject } from 'node:crypto';
 import { plainHeader } from '../hmac.js';
-import { contentId, isObject, requireObject, textAt, withFields } from '../payload.js';
+import { contentId, isObject, objectBody, textAt, withFields } from '../payload.js';
 import { publicKeySigning } from '../public-key.js';
 import type { WebhookScheme, WebhookSecret } from '../scheme.js';
 
@@ -24,7 +24,7 @@ export const discord: WebhookScheme<readonly KeyObject[]> = {
   tolerance: 'retention',
   ...publicKeySigning('ed25519', FORMAT, 'hex'),
   read(request) {
-    const payload = requireObject(request.payload);
+    const payload = objectBody(request);
     // Type 1 is a ping among interactions and a real event among webhook events.
     if (isObject(payload.event)) {
       const event = { id: contentId(request.body), type: textAt(payload, 'event.type'), payload };

@@ -3,7 +3,7 @@ import { decodeText } from '../body.js';
 import type { WebhookReply } from '../contract.js';
 import { safeEqual } from '../hmac.js';
 import { parseJson } from '../json.js';
-import { type JsonObject, requireObject, textAt, valueAt, withFields } from '../payload.js';
+import { type JsonObject, objectBody, requireObject, textAt, valueAt, withFields } from '../payload.js';
 import { WebhookRejection } from '../rejection.js';
 import { type SchemeRequest, unixSeconds } from '../request.js';
 import { KIB, type WebhookScheme, type WebhookSecret } from '../scheme.js';
@@ -98,6 +98,7 @@ export const feishu: WebhookScheme<FeishuKeys> = {
   bodyLimit: 512 * KIB,
   tolerance: false,
   optionNames: ['encryptKey', 'verifyToken'],
+  credentials: { fields: ['token', 'header.token'] },
   keys,
   unsignedHandshake: {
     isPossible: ({ headers }) => headers[SIGNATURE] === undefined,
@@ -111,7 +112,7 @@ export const feishu: WebhookScheme<FeishuKeys> = {
     encryptKeys.length > 0 ? 'Check encryptKey.' : 'Check verifyToken, and set encryptKey if the app has one.',
   read(request, keys) {
     const key = valueAt(request.payload, 'encrypt') === undefined ? undefined : signingKey(request, keys);
-    const payload = key ? decrypt(request.payload, key) : requireObject(request.payload);
+    const payload = key ? decrypt(request.payload, key) : objectBody(request);
     const handshake = challengeReply(payload);
     if (handshake && keys.verifyTokens.length > 0 && !hasToken(payload, keys)) {
       throw new WebhookRejection('signature-mismatch', "The URL verification's token does not match verifyToken.");

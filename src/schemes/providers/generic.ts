@@ -47,7 +47,6 @@ export function timestampedHmac(settings: SchemeSettings): WebhookScheme {
         separator: ',',
         timePrefix: 't=',
         signaturePrefix: prefix.includes('=') ? prefix : `${prefix}=`,
-        allowSpaces: true,
       }),
     ({ body }, timestamp) => [`${timestamp}.`, body],
   );

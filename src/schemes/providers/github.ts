@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { isForm, splitOnce } from '../body.js';
 import { hmacSigning, plainHeader } from '../hmac.js';
-import { requireObject, textAt, unwrapForm, withFields } from '../payload.js';
+import { objectBody, textAt, unwrapForm, withFields } from '../payload.js';
+import { optionalHeader } from '../request.js';
 import { MIB, type WebhookScheme, type WebhookSecret } from '../scheme.js';
 
 export interface GitHubOptions {
@@ -21,10 +22,16 @@ export const github: WebhookScheme = {
     }),
   }),
   read(request) {
-    const payload = isForm(request) ? unwrapForm(request.payload) : requireObject(request.payload);
-    const event = request.headers['x-github-event'];
+    const payload = isForm(request) ? unwrapForm(request.payload) : objectBody(request);
+    const event = optionalHeader(request, 'x-github-event');
     const action = textAt(payload, 'action');
-    return { id: request.headers['x-github-delivery'], type: event && action ? `${event}.${action}` : event, payload };
+    return {
+      id: optionalHeader(request, 'x-github-delivery'),
+      // Every hook that takes an event gets it under the same delivery id.
+      scope: optionalHeader(request, 'x-github-hook-id'),
+      type: event && action ? `${event}.${action}` : event,
+      payload,
+    };
   },
   compose: (payload, { type = '' }) => withFields(payload, { action: splitOnce(type, '.')[1] }),
 };

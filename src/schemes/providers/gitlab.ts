@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { safeEqual } from '../hmac.js';
-import { contentId, requireObject, textAt, withFields } from '../payload.js';
+import { bodyId, contentId, objectBody, textAt, withFields } from '../payload.js';
 import { WebhookRejection } from '../rejection.js';
+import { type SchemeRequest, optionalHeader } from '../request.js';
 import { MIB, type WebhookScheme, type WebhookSecret } from '../scheme.js';
 import type { SchemeSettings } from '../settings.js';
 import { standardKey, standardSignature } from '../standard-webhooks.js';
@@ -26,10 +27,20 @@ function keys(settings: SchemeSettings): GitLabKeys {
   return settings.fail('signingToken', 'is missing: give it, or token for a hook that has only a secret token');
 }
 
+/** The id of a hook that has only a secret token. */
+function unsignedId(request: SchemeRequest): string {
+  const id = optionalHeader(request, 'webhook-id') ?? optionalHeader(request, 'idempotency-key');
+  if (id) return id;
+  // Before 17.4 there are only these UUIDs, and chained events share the first, so the body counts too.
+  const uuids = ['x-gitlab-event-uuid', 'x-gitlab-webhook-uuid'].map((name) => optionalHeader(request, name));
+  return uuids.some(Boolean) ? contentId([contentId(request.body), ...uuids]) : bodyId(request);
+}
+
 export const gitlab: WebhookScheme<GitLabKeys> = {
   name: 'gitlab',
   bodyLimit: 25 * MIB,
   optionNames: ['signingToken', 'token'],
+  credentials: { headers: [TOKEN] },
   keys,
   checkHeaders({ headers }) {
     if (headers[TOKEN] || headers['webhook-signature']) return;
@@ -41,11 +52,10 @@ export const gitlab: WebhookScheme<GitLabKeys> = {
       : keys.tokens.some((token) => safeEqual(request.header(TOKEN), token)),
   verifiedAt: (request, keys) => ('signing' in keys ? standardSignedAt(request) : null),
   read(request, keys) {
-    const { headers } = request;
-    const payload = requireObject(request.payload);
-    const id = 'signing' in keys ? standardHeaders(request).id : headers['webhook-id'] || headers['idempotency-key'];
+    const payload = objectBody(request);
+    const id = 'signing' in keys ? standardHeaders(request).id : unsignedId(request);
     const type = textAt(payload, 'object_kind') ?? textAt(payload, 'event_name');
-    return { id: id || contentId(request.body), type, payload };
+    return { id, type, payload };
   },
   compose: (payload, { type }) => withFields(payload, { object_kind: type }),
   sign({ body }, settings, details) {

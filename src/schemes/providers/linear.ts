@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { splitOnce } from '../body.js';
 import { hmacSigning, plainHeader } from '../hmac.js';
-import { contentId, requireObject, textAt, valueAt, withFields } from '../payload.js';
+import { bodyId, objectBody, textAt, valueAt, withFields } from '../payload.js';
 import type { SchemeRequest } from '../request.js';
 import type { WebhookScheme, WebhookSecret } from '../scheme.js';
 import type { SchemeSettings } from '../settings.js';
@@ -17,6 +17,7 @@ const TIME = 'webhookTimestamp';
 export function linear(settings: SchemeSettings): WebhookScheme {
   return {
     name: 'linear',
+    hasActions: true,
     tolerance: 'retention',
     ...hmacSigning({
       format: plainHeader('linear-signature'),
@@ -34,10 +35,10 @@ export function linear(settings: SchemeSettings): WebhookScheme {
       return time === undefined && !settings.has('tolerance') ? null : Number(time);
     },
     read(request) {
-      const payload = requireObject(request.payload);
+      const payload = objectBody(request);
       return {
         // Linear-Delivery is unsigned, and a retry may renew the time.
-        id: contentId({ ...payload, [TIME]: undefined }),
+        id: bodyId(request, { ...payload, [TIME]: undefined }),
         type: [textAt(payload, 'type'), textAt(payload, 'action')].filter(Boolean).join('.'),
         payload,
       };

@@ -1,8 +1,8 @@
-import type { SchemeEvent } from '../contract.js';
 import { hmacSigning, plainHeader, safeEqual } from '../hmac.js';
-import { type JsonObject, batchItems, contentId, requireObject, textAt, valueAt } from '../payload.js';
+import { batchItems, bodyId, objectBody, textAt, valueAt } from '../payload.js';
 import { WebhookRejection } from '../rejection.js';
 import type { WebhookScheme, WebhookSecret } from '../scheme.js';
+import { eventsOf } from './meta-events.js';
 
 export interface MetaOptions {
   scheme: 'meta';
@@ -19,26 +19,11 @@ interface MetaKeys {
 
 const signing = hmacSigning({ format: plainHeader('x-hub-signature-256', { prefix: 'sha256=' }) });
 
-/** Each payload is the item, with the `object` and `entry` that say whose it is. */
-function eventsOf(object: unknown, { changes, messaging, standby, ...entry }: JsonObject): SchemeEvent[] {
-  const event = (type: string | undefined, item: JsonObject): SchemeEvent => ({
-    // An item with a time of its own stays the same event when it is batched anew.
-    id: contentId([object, entry.id, item.timestamp === undefined ? entry.time : null, item]),
-    type,
-    payload: { object, entry: { id: entry.id, time: entry.time }, ...item },
-  });
-  if (!changes && !messaging && !standby) return [event(textAt({ object }, 'object'), entry)];
-  return [
-    ...batchItems(changes ?? []).map((item) => event(textAt(item, 'field'), item)),
-    ...batchItems(messaging ?? []).map((item) => event('messaging', item)),
-    ...batchItems(standby ?? []).map((item) => event('standby', item)),
-  ];
-}
-
 export const meta: WebhookScheme<MetaKeys> = {
   name: 'meta',
   methods: ['POST', 'GET'],
   optionNames: ['secret', 'verifyToken'],
+  credentials: { query: ['hub.verify_token', 'hub_verify_token'] },
   keys: (settings) => ({
     secrets: settings.list('secret'),
     verifyTokens: settings.has('verifyToken') ? settings.list('verifyToken') : [],
@@ -59,8 +44,8 @@ export const meta: WebhookScheme<MetaKeys> = {
     },
   },
   read(request) {
-    const payload = requireObject(request.payload);
-    if (payload.entry === undefined) return { id: contentId(payload), type: textAt(payload, 'field'), payload };
+    const payload = objectBody(request);
+    if (payload.entry === undefined) return { id: bodyId(request, payload), type: textAt(payload, 'field'), payload };
     return batchItems(payload.entry).flatMap((entry) => eventsOf(payload.object, entry));
   },
   compose(payload, { type, timestampMs }) {

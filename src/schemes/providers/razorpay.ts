@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { hmacSigning, plainHeader } from '../hmac.js';
-import { contentId, requireObject, textAt, withFields } from '../payload.js';
+import { bodyId, objectBody, textAt, withFields } from '../payload.js';
+import { optionalHeader } from '../request.js';
 import type { WebhookScheme, WebhookSecret } from '../scheme.js';
 
 export interface RazorpayOptions {
@@ -15,10 +16,10 @@ export const razorpay: WebhookScheme = {
     format: plainHeader('x-razorpay-signature'),
     describe: ({ id = randomUUID() }) => ({ 'x-razorpay-event-id': id }),
   }),
-  read: ({ headers, body, payload }) => ({
-    id: headers['x-razorpay-event-id'] || contentId(body),
-    type: textAt(requireObject(payload), 'event'),
-    payload,
-  }),
+  read(request) {
+    const payload = objectBody(request);
+    const id = optionalHeader(request, 'x-razorpay-event-id') ?? bodyId(request);
+    return { id, type: textAt(payload, 'event'), payload };
+  },
   compose: (payload, { type }) => withFields(payload, { event: type }),
 };

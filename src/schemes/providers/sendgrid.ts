@@ -19,6 +19,7 @@ export const sendgrid: WebhookScheme<readonly KeyObject[]> = {
   tolerance: 'retention',
   ...publicKeySigning('ec', FORMAT, 'base64'),
   read(request) {
+    if (request.body.length === 0) return [];
     const copies = new Map<string, number>();
     // Two opens of one mail within a second can be equal in every field, so equal items are counted.
     const derivedId = (item: unknown): string => {

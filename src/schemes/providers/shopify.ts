@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { hmacSigning, plainHeader } from '../hmac.js';
-import type { RequestHead } from '../request.js';
+import { type RequestHead, optionalHeader } from '../request.js';
 import type { WebhookScheme, WebhookSecret } from '../scheme.js';
 
 export interface ShopifyOptions {
@@ -24,9 +24,9 @@ export const shopify: WebhookScheme = {
     encoding: 'base64',
     describe: ({ id = randomUUID(), type }) => ({ 'x-shopify-webhook-id': id, 'x-shopify-topic': type }),
   }),
-  read: ({ headers, payload }) => ({
-    id: headers['x-shopify-webhook-id'] ?? headers['shopify-webhook-id'],
-    type: headers['x-shopify-topic'] ?? headers['shopify-topic'],
-    payload,
+  read: (request) => ({
+    id: optionalHeader(request, 'x-shopify-webhook-id') ?? optionalHeader(request, 'shopify-webhook-id'),
+    type: optionalHeader(request, 'x-shopify-topic') ?? optionalHeader(request, 'shopify-topic'),
+    payload: request.payload,
   }),
 };

@@ -3,7 +3,7 @@ import type { WebhookHeaders } from '../contract.js';
 import { hmac, limitSignatures, safeEqual } from '../hmac.js';
 import { textAt, withFields } from '../payload.js';
 import { joinContent, privateKeyOf, publicKeyOf, rawEd25519, signWithKey, verifyWithKeys } from '../public-key.js';
-import { type RequestHead, type SchemeRequest, parseTimestamp, singleHeader, unixSeconds } from '../request.js';
+import { type RequestHead, type SchemeRequest, parseTimestamp, unixSeconds } from '../request.js';
 import type { SigningDetails, WebhookScheme, WebhookSecret } from '../scheme.js';
 import { standardKey, standardSignature } from '../standard-webhooks.js';
 
@@ -31,12 +31,14 @@ interface StandardHeaders {
 
 const WEBHOOK = { id: 'webhook-id', timestamp: 'webhook-timestamp', signature: 'webhook-signature' };
 const SVIX = { id: 'svix-id', timestamp: 'svix-timestamp', signature: 'svix-signature' };
+/** A space, as specified. Supabase Auth puts a comma before it, and a proxy may join two headers with a comma alone. */
+const BETWEEN_ENTRIES = /,?[ \t]+|,(?=v\d+[a-z]?,)/;
 /** Each of these costs a pass over the body. */
 const MAX_ED25519_SIGNATURES = 4;
 
 export function standardHeaders(request: RequestHead): StandardHeaders {
   const names = request.headers[SVIX.signature] ? SVIX : WEBHOOK;
-  const entries = singleHeader(request, names.signature).split(' ');
+  const entries = request.header(names.signature).split(BETWEEN_ENTRIES);
   limitSignatures(entries, names.signature);
   return { id: request.header(names.id), timestamp: request.header(names.timestamp), entries };
 }

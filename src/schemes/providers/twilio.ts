@@ -1,11 +1,11 @@
 import { createHash } from 'node:crypto';
 import { parse, stringify } from 'node:querystring';
-import { formFields, formObject, groupFields, isForm, splitOnce } from '../body.js';
+import { formFields, isForm, splitOnce } from '../body.js';
 import { hmac, safeEqual } from '../hmac.js';
-import { contentId, textAt, toForm, withFields } from '../payload.js';
 import { WebhookRejection, quote } from '../rejection.js';
 import { type RequestHead, type SchemeRequest, singleHeader, urlHint } from '../request.js';
 import { KIB, type WebhookScheme, type WebhookSecret } from '../scheme.js';
+import { BODY_HASH, IDEMPOTENCY_TOKEN, composeBody, joinFields, readEvents } from './twilio-events.js';
 
 export interface TwilioOptions {
   scheme: 'twilio';
@@ -14,7 +14,6 @@ export interface TwilioOptions {
 }
 
 const SIGNATURE = 'x-twilio-signature';
-const BODY_HASH = 'bodySHA256';
 
 function algorithmOf({ headers }: RequestHead): string {
   const name = /(?:^|,)\s*algorithm=([^,]*)/.exec(headers['x-twilio-webhooks-signature-settings'] ?? '')?.[1];
@@ -42,11 +41,7 @@ function signedFields(request: SchemeRequest): string {
       `The body is not a posted form, and the URL has no ${BODY_HASH}.`,
     );
   }
-  const groups = groupFields(formFields(request));
-  return [...groups.keys()]
-    .sort()
-    .flatMap((name) => [...new Set(groups.get(name))].sort().map((value) => name + value))
-    .join('');
+  return joinFields(formFields(request));
 }
 
 /** Twilio is not consistent about the port or the escaping of the URL that it signs. */
@@ -63,15 +58,10 @@ function urlVariants(url: string): Set<string> {
   return variants;
 }
 
-function typeOf(payload: unknown): string | undefined {
-  const call = textAt(payload, 'CallStatus');
-  const message = textAt(payload, 'MessageStatus') ?? textAt(payload, 'SmsStatus');
-  return textAt(payload, 'EventType') ?? (call && `call.${call}`) ?? (message && `message.${message}`);
-}
-
 export const twilio: WebhookScheme = {
   name: 'twilio',
   methods: ['POST', 'GET'],
+  hasActions: true,
   bodyLimit: 512 * KIB,
   signsUrl: true,
   // Calls and messages expect TwiML, and status callbacks ignore the body.
@@ -86,24 +76,14 @@ export const twilio: WebhookScheme = {
     );
   },
   mismatchHint: ({ url }) => urlHint(url, 'publicUrl'),
-  read(request) {
-    const { query } = request;
-    const payload = request.body.length === 0 ? formObject(query) : request.payload;
-    // Made of what is signed and not of the bytes, so that reordering or re-escaping a form makes no new event.
-    const id = contentId([new URL(request.url, 'https://host').pathname, formObject(query), signedFields(request)]);
-    return { id, type: typeOf(payload), payload };
-  },
-  compose(payload, { type }) {
-    if (type === undefined || type === typeOf(payload)) return toForm(payload);
-    const [kind, status] = splitOnce(type, '.');
-    const field = status && (kind === 'call' ? 'CallStatus' : kind === 'message' && 'MessageStatus');
-    return toForm(withFields(payload, field ? { [field]: status } : { EventType: type }));
-  },
-  sign(request, settings) {
+  read: readEvents,
+  compose: composeBody,
+  sign(request, settings, { id }) {
     const needsHash = request.body.length > 0 && !isForm(request) && !request.query.has(BODY_HASH);
     const url =
       request.url + (needsHash ? `${request.url.includes('?') ? '&' : '?'}${BODY_HASH}=${sha256(request.body)}` : '');
     const content = [url, needsHash ? '' : signedFields(request)];
-    return { url, headers: { [SIGNATURE]: hmac(algorithmOf(request), settings.first('secret'), content, 'base64') } };
+    const signature = hmac(algorithmOf(request), settings.first('secret'), content, 'base64');
+    return { url, headers: { [SIGNATURE]: signature, [IDEMPOTENCY_TOKEN]: id } };
   },
 };

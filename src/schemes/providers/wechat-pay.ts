@@ -118,6 +118,7 @@ export const wechatPay: WebhookScheme<WeChatPayKeys> = {
     return verifyWithKeys([key], content, request.header('wechatpay-signature'));
   },
   read(request, { apiV3Keys }) {
+    if (request.body.length === 0) return [];
     const body = requireObject(request.payload);
     const resource = parseJson(decodeText(decrypt(requireObject(body.resource, 'The resource'), apiV3Keys)));
     return { ...envelope.read(request), payload: { ...body, resource } };

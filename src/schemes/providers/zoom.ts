@@ -1,5 +1,5 @@
 import { hmac, hmacSigning, plainHeader } from '../hmac.js';
-import { contentId, requireObject, textAt, withFields } from '../payload.js';
+import { bodyId, objectBody, textAt, withFields } from '../payload.js';
 import { WebhookRejection } from '../rejection.js';
 import type { WebhookScheme, WebhookSecret } from '../scheme.js';
 
@@ -19,9 +19,9 @@ export const zoom: WebhookScheme = {
   tolerance: 'retention',
   ...signing,
   read(request, secrets) {
-    const payload = requireObject(request.payload);
+    const payload = objectBody(request);
     const type = textAt(payload, 'event');
-    if (type !== 'endpoint.url_validation') return { id: contentId(request.body), type, payload };
+    if (type !== 'endpoint.url_validation') return { id: bodyId(request), type, payload };
     const plainToken = textAt(payload, 'payload.plainToken');
     if (!plainToken) throw new WebhookRejection('unreadable-body', 'The URL validation has no payload.plainToken.');
     // During a rotation, Zoom expects the answer under the secret that it signed with.
