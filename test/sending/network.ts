@@ -6,6 +6,9 @@ import http from 'node:http';
 import net from 'node:net';
 
 export const pem = (name: string) => readFileSync(new URL(`./certificates/${name}`, import.meta.url), 'utf8');
+export const serverTls = { cert: pem('server.pem'), key: pem('server.key') };
+export const ok: http.RequestListener = (request, response) =>
+  void request.resume().on('end', () => response.end('ok'));
 
 const stops: (() => void)[] = [];
 

@@ -8,14 +8,10 @@ import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { TLSSocket } from 'node:tls';
 import { WebhookConfigError, WebhookInputError } from '../../src/common/errors.js';
-import {
-  AddressPolicy,
-  checkCustomHeaders,
-  HttpTransport,
-  type NetworkOptions,
-} from '../../src/sending/transport/index.js';
+import { AddressPolicy, checkCustomHeaders, type NetworkOptions } from '../../src/sending/transport/index.js';
 import { parseRetryAfter } from '../../src/sending/transport/retry-after.js';
-import { closedPort, listen, mockDns, pem, startProxy, stopServers } from './network.js';
+import { closedPort, listen, mockDns, ok, pem, serverTls, startProxy, stopServers } from './network.js';
+import { closeSenders, failure, OK, sender } from './transport-rig.js';
 
 const seeded = { seed: 20_270_102, numRuns: 500 };
 const words = (text: string) => text.trim().split(/\s+/);
@@ -29,7 +25,8 @@ function thrownBy(action: () => unknown) {
   throw new Error('Nothing was thrown.');
 }
 
-afterEach(() => {
+afterEach(async () => {
+  await closeSenders();
   stopServers();
   jest.restoreAllMocks();
 });
@@ -173,30 +170,15 @@ it.each([
 });
 
 describe('the transport', () => {
-  const transports: HttpTransport[] = [];
-  const serverTls = { cert: pem('server.pem'), key: pem('server.key') };
-  const ok: http.RequestListener = (request, response) => void request.resume().on('end', () => response.end('ok'));
-  const OK = { statusCode: 200, excerpt: 'ok' };
-  const failure = (errorCode: string, text: RegExp) => ({ errorCode, error: expect.stringMatching(text) });
   const serve = async (listener: http.RequestListener) =>
     `http://127.0.0.1:${await listen(http.createServer(listener))}`;
   let records: Parameters<typeof mockDns>[0];
   let resolver: ReturnType<typeof mockDns>;
 
-  function sender(overrides: NetworkOptions = {}) {
-    const options = { allowHttp: true, allowNetworks: ['127.0.0.0/8'], ...overrides };
-    const transport = new HttpTransport(options, new AddressPolicy(options));
-    transports.push(transport);
-    const post = (url: string, timeoutMs = 20_000, body = Buffer.from('{}')) =>
-      transport.post({ url: new URL(url), headers: { 'x-a': 'b' }, body, timeoutMs });
-    return Object.assign(post, { close: () => transport.close() });
-  }
-
   beforeEach(() => {
     records = { 'partner.test': ['127.0.0.1'], 'other.test': ['127.0.0.1'] };
     resolver = mockDns(records, { 'in-hosts-file.test': ['127.0.0.1'] });
   });
-  afterEach(() => Promise.all(transports.splice(0).map((transport) => transport.close())));
 
   it('posts over one kept-alive connection', async () => {
     const seen: http.IncomingMessage[] = [];
@@ -404,13 +386,6 @@ describe('the transport', () => {
     expect(proxy.tunnels.map(({ url, headers }) => [url, headers['proxy-authorization']])).toEqual([
       [`partner.test:${port}`, `Basic ${btoa('me:p@ss')}`],
     ]);
-  });
-
-  it('says when the proxy is at fault', async () => {
-    const through = (port: number) => sender({ proxy: `http://127.0.0.1:${port}` })('https://partner.test', 1_000);
-    expect(await through((await startProxy(undefined, 407)).port)).toEqual(failure('network', /proxy answered 407/));
-    expect(await through(await closedPort())).toEqual(failure('network', /proxy could not be reached/));
-    expect(await through(await listen(net.createServer()))).toMatchObject({ errorCode: 'timeout' });
   });
 
   it.each<[NetworkOptions, string]>([

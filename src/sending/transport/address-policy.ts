@@ -5,6 +5,7 @@ import { RefusedUrlError } from '../endpoints/refused-url.js';
 import type { NetworkOptions } from './contract.js';
 import { codeOf, TransportError } from './failures.js';
 import { isUnknownName, NameResolver, within } from './name-resolver.js';
+import { senderFaultOf } from './sender-fault.js';
 
 type Address = ipaddr.IPv4 | ipaddr.IPv6;
 type Network = [Address, number];
@@ -70,7 +71,7 @@ export class AddressPolicy {
     const addresses =
       this.fixedAddresses(host) ??
       (await this.names.cached(host).catch((error: unknown) => {
-        throw lookupFailure(error, host);
+        throw senderFaultOf(error) ?? lookupFailure(error, host);
       }));
     const allowed = addresses.filter((address) => this.allows(address));
     if (allowed.length === 0) throw new TransportError('blocked-address', notPublic(host).reason);

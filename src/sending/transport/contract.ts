@@ -6,7 +6,7 @@ export interface NetworkOptions {
   allowNetworks?: readonly string[];
   /** URL of an HTTP proxy to send through. Proxy variables in the environment are not read. */
   proxy?: string;
-  /** PEM material: `ca` is trusted beside Node's own roots; `cert` and `key` are the client certificate. */
+  /** PEM material: `ca` is trusted beside all that the process trusts; `cert` and `key` are the client certificate. */
   tls?: {
     ca?: string | Buffer | readonly (string | Buffer)[];
     cert?: string | Buffer;
@@ -21,7 +21,7 @@ export interface OutgoingRequest {
   readonly url: URL;
   readonly headers: Record<string, string>;
   readonly body: Buffer;
-  /** For the whole attempt: lookup, connection, request and reply. */
+  /** For lookup, connection, request and reply together. A wait for a free socket does not count. */
   readonly timeoutMs: number;
 }
 

@@ -1,10 +1,13 @@
 import { StringDecoder } from 'node:string_decoder';
 import type { Dispatcher } from 'undici';
-import { wasDropped, type Connection, type ConnectionPool } from './connection-pool.js';
+import type { ConnectionPool } from './connection-pool.js';
+import { wasDropped, type Connection } from './connection.js';
 import type { Answer, OutgoingRequest } from './contract.js';
 import type { Stage } from './dialer.js';
 import { closedByPeer, failureAnswer } from './failures.js';
-import { parseRetryAfter } from './retry-after.js';
+import { unusableProxy } from './proxy-tunnel.js';
+import { ReplyReader } from './reply-reader.js';
+import { SenderFault, senderFaultOf } from './sender-fault.js';
 
 const EXCERPT_BYTES = 1_024;
 /** A reply is read past its excerpt only to keep the connection. Beyond these, a new connection is cheaper. */
@@ -13,29 +16,24 @@ const REPLY_MS = 500;
 /** A socket closed as idle fails within a round trip. A later failure is the endpoint's own. */
 const STALE_SOCKET_MS = 1_000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
-const RETRY_AFTER = 'retry-after';
 
 export const SHUT_DOWN: Answer = { errorCode: 'network', error: 'The sender shut down before an answer came.' };
 
-const TIMEOUT_CAUSES: Record<Stage, string> = {
+const TIMEOUT_CAUSES: Record<Exclude<Stage, 'proxy'>, string> = {
   lookup: 'its DNS look-up did not finish. Check its name servers',
   connect: 'it did not accept the connection. Check its address and firewall',
   handshake: 'the TLS handshake did not finish. Check that the port serves https',
   reply: 'it did not answer. Answer first and do the work afterwards',
 };
 
-/**
- * One POST, from dispatch to its answer. It takes undici's raw callbacks, which spare a controller and a parsed copy
- * of the reply's headers for each request.
- */
+/** One POST, from dispatch to its answer. Once a final status has come, that is the answer, whatever goes wrong later. */
 export class Exchange implements Dispatcher.DispatchHandler {
   private readonly startedAt = performance.now();
+  private readonly reader = new ReplyReader((statusCode) => this.onStatus(statusCode));
   /** Unset once the answer is given. */
   private connection?: Connection;
   private timer?: NodeJS.Timeout;
-  private replyStarted = false;
   private statusCode = 0;
-  private retryAfterMs?: number;
   private excerpt = '';
   private decoder?: StringDecoder;
   private replyBytes = 0;
@@ -44,6 +42,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     private readonly request: OutgoingRequest,
     private readonly pool: ConnectionPool,
     private readonly resolve: (answer: Answer) => void,
+    private readonly reject: (fault: SenderFault) => void,
   ) {}
 
   start(): void {
@@ -52,49 +51,43 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.send(connection);
   }
 
-  onConnect(): void {}
-
-  onResponseStarted(): void {
-    this.replyStarted = true;
+  onRequestStart(): void {
+    if (this.connection) this.connection.reader = this.reader;
   }
 
-  onHeaders(statusCode: number, headers: Buffer[]): boolean {
-    if (statusCode < 200 || !this.connection) return true;
-    this.statusCode = statusCode;
-    for (let index = 0; index < headers.length; index += 2) {
-      const name = headers[index]!;
-      if (name.length === RETRY_AFTER.length && name.toString().toLowerCase() === RETRY_AFTER) {
-        this.retryAfterMs ??= parseRetryAfter(String(headers[index + 1]), Date.now());
-      }
-    }
-    if (this.request.timeoutMs - this.elapsedMs() > REPLY_MS) this.expireIn(REPLY_MS);
-    return true;
+  /** undici knows a few status lines that the reader does not. */
+  onResponseStart(_controller: unknown, statusCode: number): void {
+    if (statusCode >= 200 && !this.statusCode) this.onStatus(statusCode);
   }
 
-  onData(chunk: Buffer): boolean {
+  onResponseData(_controller: unknown, chunk: Buffer): void {
     if (this.replyBytes < EXCERPT_BYTES) {
       this.decoder ??= new StringDecoder();
       this.excerpt += this.decoder.write(chunk.subarray(0, EXCERPT_BYTES - this.replyBytes));
     }
     this.replyBytes += chunk.length;
     if (this.replyBytes > REPLY_BYTES) this.finish(this.reply());
-    return true;
   }
 
-  onComplete(): void {
-    this.finish(this.reply(), true);
+  onResponseEnd(): void {
+    this.connection?.whenDrained((isUsable) => this.finish(this.reply(), isUsable));
   }
 
-  onError(error: Error): void {
+  onResponseError(_controller: unknown, error: Error): void {
     if (!this.connection) return;
     if (this.statusCode) return this.finish(this.reply());
     if (wasDropped(error)) return this.finish(SHUT_DOWN);
-    if (this.connection.reused && !this.replyStarted && closedByPeer(error) && this.elapsedMs() < STALE_SOCKET_MS) {
+    if (this.connection.reused && !this.reader.started && closedByPeer(error) && this.elapsedMs() < STALE_SOCKET_MS) {
       this.pool.drop(this.connection);
       if (this.pool.closed) return this.finish(SHUT_DOWN);
       return this.send(this.pool.open(this.request.url));
     }
-    this.finish(failureAnswer(error, this.request.url));
+    this.finish(senderFaultOf(error) ?? failureAnswer(error, this.request.url));
+  }
+
+  private onStatus(statusCode: number): void {
+    this.statusCode = statusCode;
+    if (this.connection && this.request.timeoutMs - this.elapsedMs() > REPLY_MS) this.expireIn(REPLY_MS);
   }
 
   private send(connection: Connection): void {
@@ -113,23 +106,28 @@ export class Exchange implements Dispatcher.DispatchHandler {
   }
 
   private reply(): Answer {
-    const { statusCode, excerpt, retryAfterMs } = this;
+    const { statusCode, excerpt } = this;
+    const { retryAfterMs } = this.reader;
     return retryAfterMs === undefined ? { statusCode, excerpt } : { statusCode, excerpt, retryAfterMs };
   }
 
-  private timedOut(): Answer {
+  private timedOut(): Answer | SenderFault {
     const { url, timeoutMs } = this.request;
-    const cause = TIMEOUT_CAUSES[this.connection!.stage];
+    const { stage } = this.connection!;
+    if (stage === 'proxy') return unusableProxy('connecting to it timed out');
+    const cause = TIMEOUT_CAUSES[stage];
     return { errorCode: 'timeout', error: `The request to ${url.host} timed out after ${timeoutMs} ms: ${cause}.` };
   }
 
-  private finish(answer: Answer, keepConnection = false): void {
+  private finish(outcome: Answer | SenderFault, keepConnection = false): void {
     const { connection } = this;
     if (!connection) return;
     this.connection = undefined;
+    connection.reader = undefined;
     clearTimeout(this.timer);
     if (keepConnection) this.pool.release(connection);
     else this.pool.drop(connection);
-    this.resolve(answer);
+    if (outcome instanceof SenderFault) this.reject(outcome);
+    else this.resolve(outcome);
   }
 }

@@ -1,5 +1,6 @@
 import dns from 'node:dns';
 import { codeOf } from './failures.js';
+import { checkDescriptorIsFree } from './sender-fault.js';
 
 const CACHE_MS = 10_000;
 const CACHE_SIZE = 20_000;
@@ -68,14 +69,14 @@ export class NameResolver {
   private async resolve(name: string): Promise<string[]> {
     if (!(await this.takeSystemTurn(PATIENCE_MS))) {
       try {
-        return await this.askNameServers(name);
+        return await withDescriptorCheck(() => this.askNameServers(name));
       } catch (error) {
         if (!systemMayKnow(name, error)) throw error;
         await this.takeSystemTurn();
       }
     }
     try {
-      return await askSystem(name);
+      return await withDescriptorCheck(() => askSystem(name));
     } finally {
       this.passSystemTurn();
     }
@@ -117,6 +118,17 @@ function systemMayKnow(name: string, error: unknown): boolean {
   const code = codeOf(error);
   if (code === 'ESERVFAIL') return !name.includes('.');
   return isUnknownName(error) || code === 'EREFUSED' || code === 'ECONNREFUSED';
+}
+
+/** Checks at both ends, since descriptors may run out or come free while the look-up runs. */
+async function withDescriptorCheck(lookUp: () => Promise<string[]>): Promise<string[]> {
+  checkDescriptorIsFree();
+  try {
+    return await lookUp();
+  } catch (error) {
+    checkDescriptorIsFree();
+    throw error;
+  }
 }
 
 function askSystem(name: string): Promise<string[]> {

@@ -6,9 +6,15 @@ import { unescape } from 'node:querystring';
 import type { SecureContext } from 'node:tls';
 import { WebhookConfigError } from '../../common/errors.js';
 import { hostOf } from './address-policy.js';
-import { codeOf, TransportError } from './failures.js';
+import { closedByPeer, codeOf, TransportError } from './failures.js';
+import { SenderFault, senderFaultOf } from './sender-fault.js';
 
-/** Opens CONNECT tunnels through the operator's proxy. Errors reach customers, so none names the proxy. */
+const PROXY_AUTHENTICATION_REQUIRED = 407;
+
+/**
+ * Opens CONNECT tunnels through the operator's proxy. One that is out of reach or turns the sender away is the sender's
+ * fault. What it does when asked for an endpoint counts as that endpoint's failure, so those errors never name the proxy.
+ */
 export class ProxyTunnel {
   private readonly url: URL;
   private readonly credentials: Record<string, string> = {};
@@ -30,7 +36,7 @@ export class ProxyTunnel {
     }
   }
 
-  async open(authority: string, signal: AbortSignal): Promise<Socket> {
+  async open(authority: string, signal: AbortSignal, onReached: () => void): Promise<Socket> {
     const host = hostOf(this.url);
     const options = {
       host,
@@ -43,12 +49,26 @@ export class ProxyTunnel {
       agent: false,
       signal,
     };
-    const request = (this.url.protocol === 'https:' ? https : http).request(options).end();
+    const secure = this.url.protocol === 'https:';
+    const request = (secure ? https : http).request(options).end();
+    let reached = false;
+    request.once('socket', (socket) =>
+      socket.once(secure ? 'secureConnect' : 'connect', () => {
+        reached = true;
+        onReached();
+      }),
+    );
     const [{ statusCode = 0 }, socket] = (await once(request, 'connect').catch((error: unknown) => {
-      throw new TransportError('network', `The sender's proxy could not be reached (${codeOf(error)}).`);
+      if (!reached || !closedByPeer(error)) throw senderFaultOf(error) ?? unusableProxy(codeOf(error));
+      throw new TransportError('network', `The sender's proxy hung up when asked for ${authority}.`);
     })) as [IncomingMessage, Socket];
     if (statusCode >= 200 && statusCode < 300) return socket;
     socket.destroy();
+    if (statusCode === PROXY_AUTHENTICATION_REQUIRED) throw unusableProxy(`it answered ${statusCode}`);
     throw new TransportError('network', `The sender's proxy answered ${statusCode} when asked for ${authority}.`);
   }
+}
+
+export function unusableProxy(cause: string): SenderFault {
+  return new SenderFault(`outbound.proxy cannot be used (${cause}). Check that it runs, and its URL and credentials.`);
 }

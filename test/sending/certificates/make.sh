@@ -18,4 +18,5 @@ issue() {
 issue ca authority basicConstraints=critical,CA:TRUE -selfsign
 issue server partner subjectAltName=DNS:partner.test,IP:127.0.0.1 -cert ca.pem
 issue client sender extendedKeyUsage=clientAuth -cert ca.pem
-cp ca.pem server.pem server.key client.pem client.key "$out"
+issue self-signed private subjectAltName=IP:127.0.0.1 -selfsign -keyfile self-signed.key
+cp ca.pem server.pem server.key client.pem client.key self-signed.pem self-signed.key "$out"
