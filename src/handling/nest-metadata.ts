@@ -11,7 +11,14 @@ export const NEST_METADATA = {
   interceptors: '__interceptors__',
   pipes: '__pipes__',
   filters: '__exceptionFilters__',
+  httpCode: '__httpCode__',
+  headers: '__headers__',
+  redirect: '__redirect__',
+  render: '__renderTemplate__',
+  sse: '__sse__',
   fastifyConfig: '__fastify_route_config__',
+  fastifyConstraints: '__fastify_route_constraints__',
+  fastifySchema: '__fastify_route_schema__',
   swaggerExclusion: 'swagger/apiExcludeEndpoint',
 } as const;
 

@@ -2,9 +2,12 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Source } from '../options/settings.js';
 import type { VerifiedRequest, WebhookReply } from '../schemes/contract.js';
 import type { Receiver } from './receiver.js';
+import type { RouteMark } from './route-mark.js';
 
 /** Where a framework's request keeps its `Exchange`. */
 export const EXCHANGE = Symbol('hookline.exchange');
+/** Where it keeps the way to capture it at its route, if that has not happened on the way there. */
+export const CAPTURE_NOW = Symbol('hookline.capture-now');
 
 /** A request on a webhook route, as both adapters present it. */
 export interface Exchange {
@@ -17,7 +20,7 @@ export interface Exchange {
   readonly host: HostRequest;
   /** The path and query as received. */
   readonly url: string;
-  body?: Buffer;
+  body?: Buffer | undefined;
   verification?: Verification;
   send(status: number, headers: Record<string, string>, body: string | Buffer): void;
 }
@@ -30,18 +33,23 @@ export interface Verification {
 
 export interface HostRequest {
   [EXCHANGE]?: Exchange;
+  [CAPTURE_NOW]?: (mark: RouteMark) => Promise<boolean>;
   params?: unknown;
   body?: unknown;
   rawBody?: Buffer;
 }
 
-/** Fails closed: a request cannot be verified unless its bytes were captured, and for the source that its route names. */
-export function exchangeOf(request: HostRequest, source: string | undefined): Exchange {
+/**
+ * The request's bytes, captured for the source that its route names, or `undefined` when it has been refused instead.
+ * Fails closed on a route that has no mark.
+ */
+export async function exchangeOf(request: HostRequest, mark: RouteMark | undefined): Promise<Exchange | undefined> {
   const exchange = request[EXCHANGE];
-  if (exchange && exchange.source?.name === source) return exchange;
+  if (mark && exchange && exchange.source?.name === mark.source) return exchange;
+  if (mark && request[CAPTURE_NOW]) return (await request[CAPTURE_NOW](mark)) ? request[EXCHANGE] : undefined;
   throw new Error(
     'The bytes of this request were not captured. Import WebhooksModule, and name WebhookSignatureGuard or RawBodyInterceptor ' +
-      "in @UseGuards() or @UseInterceptors() on the route or its controller, not globally. No other route may share the route's path.",
+      'in @UseGuards() or @UseInterceptors() on the route or its controller, not globally.',
   );
 }
 

@@ -1,11 +1,14 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { messageOf } from '../common/errors.js';
 import type { Settings } from '../options/settings.js';
+import { BodyRecorder } from './body-recorder.js';
 import { EXCHANGE, type Exchange, type HostRequest } from './exchange.js';
-import type { Receiver } from './receiver.js';
+import { largestBodyLimit, type Receiver } from './receiver.js';
 import { ROUTE_MARK, type RouteMark } from './route-mark.js';
 
-type FastifyRequest = HostRequest & { raw: IncomingMessage; originalUrl: string };
+const RECEIVED_URL = Symbol('hookline.received-url');
+type RawRequest = IncomingMessage & { originalUrl?: string; [RECEIVED_URL]?: string };
+type FastifyRequest = HostRequest & { raw: RawRequest; originalUrl: string };
 
 interface FastifyReply {
   raw: ServerResponse;
@@ -14,15 +17,19 @@ interface FastifyReply {
   send(body?: string | Buffer): void;
 }
 
+type LoggerFactory = (logger: unknown, bindings: unknown, options: unknown, request: RawRequest) => unknown;
+
 interface RouteOptions {
   url: string;
   config?: { [ROUTE_MARK]?: RouteMark };
+  childLoggerFactory?: LoggerFactory;
   preParsing?: unknown;
   preValidation?: unknown;
 }
 
 /** The parts of Fastify 5 that capture relies on. */
 export interface FastifyApp {
+  readonly childLoggerFactory: LoggerFactory;
   addHook(name: 'onRoute', hook: (route: RouteOptions) => void): void;
   route(options: RouteOptions): void;
 }
@@ -34,11 +41,21 @@ type Hiding = FastifyRequest & { [HIDDEN]?: (string | undefined)[] };
 /** Adds a reader to each webhook route. Call it before Nest registers the routes, and its result afterwards. */
 export function captureOnFastify(app: FastifyApp, receiver: Receiver, settings: Settings): () => void {
   const slashed: RouteOptions[] = [];
+  const recorder = new BodyRecorder(largestBodyLimit(settings));
   app.addHook('onRoute', (route) => {
     const mark = route.config?.[ROUTE_MARK];
     if (!mark) return;
     const source = settings.sources.get(mark.source ?? '');
     if (!/[/*?]$/.test(route.url)) slashed.push({ ...route, url: `${route.url}/` });
+
+    // Middleware and the app's hooks run before any hook of the route, and may read the body. This is called earlier.
+    const createLogger = route.childLoggerFactory;
+    route.childLoggerFactory = function (logger, bindings, options, request): unknown {
+      recorder.watch(request);
+      // Middleware support overwrites the original URL with what `rewriteUrl` made of it.
+      request[RECEIVED_URL] = request.originalUrl ?? request.url!;
+      return (createLogger ?? app.childLoggerFactory).call(this, logger, bindings, options, request);
+    };
 
     function capture(request: FastifyRequest, reply: FastifyReply, _payload: unknown, done: () => void): void {
       const exchange: Exchange = {
@@ -47,7 +64,7 @@ export function captureOnFastify(app: FastifyApp, receiver: Receiver, settings: 
         request: request.raw,
         response: reply.raw,
         host: request,
-        url: request.originalUrl,
+        url: request.raw[RECEIVED_URL] ?? request.originalUrl,
         send: (status, headers, body) =>
           reply
             .code(status)

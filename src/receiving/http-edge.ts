@@ -1,25 +1,28 @@
 import type { Type } from '@nestjs/common';
 import { ModulesContainer, type DiscoveryService, type HttpAdapterHost } from '@nestjs/core';
 import { WebhookConfigError } from '../common/errors.js';
+import { declaredHandler } from '../handling/decorators.js';
 import type { HandlerRegistry } from '../handling/handler-registry.js';
 import { hostRefOf, type InstanceWrapper } from '../handling/nest-invoker.js';
 import { NEST_METADATA } from '../handling/nest-metadata.js';
 import type { Settings, Source } from '../options/settings.js';
-import { captureOnExpress, type ExpressApp } from './express-capture.js';
+import { ExpressCapture } from './express-capture.js';
+import { noteHosts, noteRoutes, type ExpressAdapter } from './express-routes.js';
 import { captureOnFastify, type FastifyApp } from './fastify-capture.js';
 import type { Receiver } from './receiver.js';
-import { addressOf, buildRoutes, generatedRoutes, pathsIn, type WantedRoute } from './route-builder.js';
+import { addressOf, buildRoutes, generatedRoutes, type WantedRoute } from './route-builder.js';
+import { pathsIn, refuseIdleDecorators } from './route-decorators.js';
 
 /** Connects the module to the app's HTTP server, when it has one. */
 export class HttpEdge {
   private readonly controllers: ReadonlyMap<Type, InstanceWrapper>;
-  private finishFastify: (() => void) | undefined;
+  private finishCapture: (() => void) | undefined;
 
   constructor(
     private readonly settings: Settings,
     private readonly registry: HandlerRegistry,
     private readonly receiver: Receiver,
-    discovery: DiscoveryService,
+    private readonly discovery: DiscoveryService,
     private readonly adapterHost: HttpAdapterHost,
   ) {
     this.controllers = new Map(discovery.getControllers().map((wrapper) => [wrapper.metatype as Type, wrapper]));
@@ -36,6 +39,7 @@ export class HttpEdge {
 
   async beforeRoutes(): Promise<void> {
     const handlers = this.registry.all();
+    this.checkHandlersOfProviders();
     const routed = this.buildSharedRoutes();
     for (const [source, [handler]] of handlers) {
       if (routed.some(({ name }) => name === source)) continue;
@@ -47,14 +51,35 @@ export class HttpEdge {
     for (const wrapper of this.controllers.values()) await createEnhancers(wrapper);
     const adapter = this.adapterHost.httpAdapter;
     if (adapter.getType() === 'fastify')
-      this.finishFastify = captureOnFastify(adapter.getInstance<FastifyApp>(), this.receiver, this.settings);
+      this.finishCapture = captureOnFastify(adapter.getInstance<FastifyApp>(), this.receiver, this.settings);
+    if (adapter.getType() === 'express')
+      this.finishCapture = this.captureOnExpress(adapter as unknown as ExpressAdapter);
   }
 
   afterRoutes(): void {
-    this.finishFastify?.();
-    const adapter = this.adapterHost.httpAdapter as HttpAdapterHost['httpAdapter'] | undefined;
-    if (adapter?.getType() === 'express')
-      captureOnExpress(adapter.getInstance<ExpressApp>(), this.receiver, this.settings);
+    this.finishCapture?.();
+  }
+
+  private captureOnExpress(adapter: ExpressAdapter): () => void {
+    noteHosts(this.controllers.keys());
+    const routes = noteRoutes(adapter);
+    return () => new ExpressCapture(routes(), this.receiver, this.settings).attach(adapter.getInstance());
+  }
+
+  /** Nest ignores route decorators outside a controller, and says nothing. */
+  private checkHandlersOfProviders(): void {
+    for (const { metatype, isNotMetatype } of this.discovery.getProviders()) {
+      const type = metatype as Type;
+      if (isNotMetatype || Reflect.hasMetadata(NEST_METADATA.path, type)) continue;
+      for (const name of this.registry.methodsOf(type).filter((each) => declaredHandler(type, each))) {
+        const handler = Reflect.get(type.prototype as object, name) as object;
+        refuseIdleDecorators(handler, `${type.name}.${name}`);
+        if (!Reflect.hasMetadata(NEST_METADATA.path, handler)) continue;
+        throw new WebhookConfigError(
+          `The handler ${type.name}.${name} names a route, but ${type.name} is a provider. Remove the route's decorator, or make the class a controller.`,
+        );
+      }
+    }
   }
 
   /** Controllers of one source may share a path: the first gets the route. Gives the sources that have one. */
@@ -62,7 +87,7 @@ export class HttpEdge {
     const owners = new Map<string, { controller: Type; source: Source }>();
     return [...this.controllers].flatMap(([controller, wrapper]) =>
       buildRoutes(controller, this.registry.methodsOf(controller), this.settings, (route) => {
-        const address = fullAddress(wrapper, route);
+        const address = `${route.verb} ${fullAddress(wrapper, route)}`;
         const owner = owners.get(address);
         if (!owner) owners.set(address, { controller, source: route.source });
         else if (owner.source !== route.source) {

@@ -8,9 +8,10 @@ import { markOf } from './route-mark.js';
 /** Exposes the captured bytes as `request.rawBody`, and parses them into `request.body`. */
 @Injectable()
 export class RawBodyInterceptor implements NestInterceptor {
-  intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
+  async intercept(context: ExecutionContext, next: CallHandler): Promise<Observable<unknown>> {
     if (context.getType() !== 'http') return next.handle();
-    const exchange = exchangeOf(context.switchToHttp().getRequest<HostRequest>(), markOf(context.getHandler())?.source);
+    const exchange = await exchangeOf(context.switchToHttp().getRequest<HostRequest>(), markOf(context.getHandler()));
+    if (!exchange) return NEVER;
     try {
       exposeBody(exchange);
     } catch (error) {

@@ -2,10 +2,11 @@ import { messageOf } from '../common/errors.js';
 import type { Inbox } from '../handling/inbox.js';
 import { SpanKind, Traced } from '../monitoring/tracing.js';
 import type { WebhookMonitor } from '../monitoring/webhook-monitor.js';
-import type { Source } from '../options/settings.js';
+import type { Settings, Source } from '../options/settings.js';
 import type { SignedRequest, VerificationClock } from '../schemes/contract.js';
 import { WebhookRejection } from '../schemes/rejection.js';
 import { admit, headersOf, resolveKeys } from './admission.js';
+import { BodyBudget } from './body-budget.js';
 import { BodyReader, discardBody } from './body-reader.js';
 import { answer, type Exchange, type Verification } from './exchange.js';
 
@@ -13,7 +14,7 @@ const UNSOURCED_BODY_LIMIT = 5 * 1024 * 1024;
 
 /** The way of a request: capture, verify, store, answer. */
 export class Receiver {
-  private readonly bodies = new BodyReader();
+  private readonly budget = new BodyBudget();
 
   constructor(
     private readonly inbox: Inbox,
@@ -22,10 +23,10 @@ export class Receiver {
 
   /** Reads the bytes, before any parser can. Gives `false` when it has refused the request instead. */
   async capture(exchange: Exchange): Promise<boolean> {
-    const { source, request, response, host } = exchange;
+    const { source, request } = exchange;
     try {
       source?.scheme.checkHeaders(signedRequest(exchange, source), clockOf(source));
-      exchange.body = await this.bodies.read(request, response, host, source?.bodyLimit ?? UNSOURCED_BODY_LIMIT);
+      exchange.body = await new BodyReader(exchange, source?.bodyLimit ?? UNSOURCED_BODY_LIMIT, this.budget).read();
       return true;
     } catch (error) {
       this.refuse(exchange, error);
@@ -80,6 +81,11 @@ export class Receiver {
     const explains = (reason === 'missing-id' || reason === 'body-consumed') && typeof refusal.body !== 'object';
     answer(exchange, explains ? { ...refusal, body: message } : refusal);
   }
+}
+
+/** No webhook route takes more. */
+export function largestBodyLimit({ sources }: Settings): number {
+  return Math.max(UNSOURCED_BODY_LIMIT, ...Array.from(sources.values(), ({ bodyLimit }) => bodyLimit));
 }
 
 const NO_BODY = Buffer.alloc(0);

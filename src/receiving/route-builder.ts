@@ -1,4 +1,4 @@
-import { Get, Post, Req, RequestMethod, Res, type Type } from '@nestjs/common';
+import { Req, RequestMapping, RequestMethod, Res, type Type } from '@nestjs/common';
 import { groupBy } from '../common/collections.js';
 import { WebhookConfigError } from '../common/errors.js';
 import { declaredHandler, declaredSource } from '../handling/decorators.js';
@@ -6,21 +6,32 @@ import { copyMetadata, NEST_METADATA } from '../handling/nest-metadata.js';
 import type { Settings, Source } from '../options/settings.js';
 import { exchangeOf, type HostRequest } from './exchange.js';
 import { RawBodyInterceptor } from './raw-body.interceptor.js';
+import {
+  isForRoute,
+  pathsIn,
+  refuseIdleDecorators,
+  takePaths,
+  verbOf,
+  verbsFor,
+  type Verb,
+} from './route-decorators.js';
 import { markRoute } from './route-mark.js';
 import { WebhookSignatureGuard } from './webhook-signature.guard.js';
 
 const GENERATED = 'webhookRoute ';
-const OWN_PATH = 'hookline:path';
 
 export interface WantedRoute {
   readonly path: string;
+  readonly verb: Verb;
+  /** The verb was not named but comes with one that was, so an ordinary route may have it instead. */
+  readonly isImplied: boolean;
   readonly source: Source;
   /** The handler whose `@Post()` asked for it. */
-  readonly handler?: object;
+  readonly handler?: object | undefined;
 }
 
 /** What tells a route from the others of its controller. */
-export function addressOf(controller: Type, { path, handler }: Omit<WantedRoute, 'source'>): string {
+export function addressOf(controller: Type, { path, handler }: Pick<WantedRoute, 'path' | 'handler'>): string {
   const version: unknown =
     (handler && Reflect.getMetadata(NEST_METADATA.version, handler)) ??
     Reflect.getMetadata(NEST_METADATA.version, controller);
@@ -46,55 +57,55 @@ export function buildRoutes(
   for (const name of generatedRoutes(controller)) Reflect.deleteProperty(prototype, name);
 
   const wanted: WantedRoute[] = [];
-  const ordinaryPosts: string[] = [];
+  const want = (verbs: readonly Verb[], route: Omit<WantedRoute, 'verb' | 'isImplied'>): void =>
+    verbs.forEach((verb, index) => wanted.push({ ...route, verb, isImplied: index > 0 }));
+  const ordinary = new Set<string>();
   for (const name of methodNames.filter((each) => !each.startsWith(GENERATED))) {
     const method = prototype[name]!;
-    const source = (): Source => settings.sourceFor(declaredSource(controller, name), `${controller.name}.${name}`);
+    const label = `${controller.name}.${name}`;
+    const source = (): Source => settings.sourceFor(declaredSource(controller, name), label);
     if (declaredHandler(controller, name)) {
+      refuseIdleDecorators(method, label);
       const paths = takePaths(method);
-      wanted.push(
-        ...(paths?.map((path) => ({ path, source: source(), handler: method })) ?? [{ path: '', source: source() }]),
-      );
+      for (const path of paths ?? [''])
+        want(verbsFor(method, source(), label), { path, source: source(), handler: paths && method });
     } else if (Reflect.hasMetadata(NEST_METADATA.path, method)) {
       markOrdinaryRoute(controller, name, source);
-      if (Reflect.getMetadata(NEST_METADATA.method, method) === RequestMethod.POST)
-        ordinaryPosts.push(
-          ...pathsIn(method, NEST_METADATA.path).map((path) => addressOf(controller, { path, handler: method })),
-        );
+      for (const path of pathsIn(method, NEST_METADATA.path))
+        ordinary.add(`${verbOf(method)} ${addressOf(controller, { path, handler: method })}`);
     }
   }
   const named = declaredSource(controller);
   if (named !== undefined && wanted.length === 0) {
     const source = settings.sourceFor(named, controller.name);
-    if (!ordinaryPosts.includes(addressOf(controller, { path: '' }))) wanted.push({ path: '', source });
+    if (!ordinary.has(`POST ${addressOf(controller, { path: '' })}`)) want(source.scheme.methods, { path: '', source });
   }
 
-  for (const [address, routes] of groupBy(wanted, (route) => addressOf(controller, route))) {
-    if (ordinaryPosts.includes(address) || routes.some((route) => route.source !== routes[0]!.source)) {
+  for (const [key, routes] of groupBy(wanted, (route) => `${route.verb} ${addressOf(controller, route)}`)) {
+    const first = routes[0]!;
+    if (ordinary.has(key) && routes.every(({ isImplied }) => isImplied)) continue;
+    if (ordinary.has(key) || routes.some((route) => route.source !== first.source)) {
       throw new WebhookConfigError(
-        `${controller.name} has two POST routes at '${address}'. Give its handlers a path of their own with @Post('path').`,
+        `${controller.name} has two ${first.verb} routes at '${addressOf(controller, first)}'. Give its handlers a path of their own, as with @Post('path').`,
       );
     }
-    if (!isFree(routes[0]!)) continue;
-    for (const verb of routes[0]!.source.scheme.methods) addRoute(controller, verb, routes, settings);
+    if (isFree(first)) addRoute(controller, routes, settings);
   }
   return wanted.map((route) => route.source);
 }
 
-function addRoute(controller: Type, verb: 'POST' | 'GET', routes: readonly WantedRoute[], settings: Settings): void {
-  const { path, source } = routes[0]!;
+function addRoute(controller: Type, routes: readonly WantedRoute[], settings: Settings): void {
+  const { path, verb, source } = routes[0]!;
   const prototype = controller.prototype as object;
   const name = `${GENERATED}${verb} ${addressOf(controller, routes[0]!)}`;
-  const receive = (request: HostRequest): Promise<void> => {
-    const exchange = exchangeOf(request, source.name);
-    return exchange.receiver.receive(exchange);
+  const mark = { source: source.name };
+  const receive = async (request: HostRequest): Promise<void> => {
+    const exchange = await exchangeOf(request, mark);
+    return exchange?.receiver.receive(exchange);
   };
   const descriptor = { value: receive, configurable: true, writable: true };
   Object.defineProperty(prototype, name, descriptor);
 
-  // Marks such as @Public() and @Version() beside a handler's @Post() are meant for its route.
-  const isForRoute = (key: unknown): boolean =>
-    key === NEST_METADATA.version || !/^(__.*__|method|hookline:.*)$/.test(String(key));
   for (const { handler } of routes) if (handler) copyMetadata(handler, receive, isForRoute);
   Reflect.defineMetadata(NEST_METADATA.parameters, {}, controller, name);
   Reflect.defineMetadata(NEST_METADATA.parameterTypes, [Object, Object], prototype, name);
@@ -106,13 +117,13 @@ function addRoute(controller: Type, verb: 'POST' | 'GET', routes: readonly Wante
     prototype,
     name,
     Reflect.decorate(
-      [...(settings.options.routeDecorators ?? []), (verb === 'POST' ? Post : Get)(path)],
+      [...(settings.options.routeDecorators ?? []), RequestMapping({ path, method: RequestMethod[verb] })],
       prototype,
       name,
       descriptor,
     ),
   );
-  markRoute(Reflect.get(prototype, name) as object, { source: source.name });
+  markRoute(Reflect.get(prototype, name) as object, mark);
 }
 
 function markOrdinaryRoute(controller: Type, name: string, source: () => Source): void {
@@ -141,17 +152,4 @@ function ownMethod(controller: Type, name: string): object {
   copyMetadata(inherited, own);
   Object.defineProperty(prototype, name, { value: own, configurable: true, writable: true });
   return own;
-}
-
-/** Moves the path of a handler's `@Post()` out of Nest's sight: the request goes to a generated route instead. */
-function takePaths(handler: object): string[] | undefined {
-  if (Reflect.hasMetadata(NEST_METADATA.path, handler)) {
-    Reflect.defineMetadata(OWN_PATH, Reflect.getMetadata(NEST_METADATA.path, handler), handler);
-    Reflect.deleteMetadata(NEST_METADATA.path, handler);
-  }
-  return Reflect.hasMetadata(OWN_PATH, handler) ? pathsIn(handler, OWN_PATH) : undefined;
-}
-
-export function pathsIn(method: object, key: string): string[] {
-  return [Reflect.getMetadata(key, method) as string | string[]].flat().map((path) => path.replace(/^\/+|\/+$/g, ''));
 }

@@ -7,6 +7,7 @@ import { pathToFileURL } from 'node:url';
 import pg from 'pg';
 import { node, npm, ROOT } from '../../.ci/commands.mjs';
 import { startPostgres, startRedis } from '../support/servers.mjs';
+import { agentSteps } from './agents.mjs';
 import { copyCheckout, install, WORKSPACE } from './workspace.mjs';
 
 // The Nest 11 host pins the oldest versions that the peer ranges allow.
@@ -65,6 +66,7 @@ function stepsFor(name, DATABASE_URL) {
     'runs the hookline command': () => npm(['exec', '--no', '--', 'hookline', 'migrate'], inApp),
     'receives, then exits': () => node(['--test-reporter=spec', 'dist/src/receiving-main.js'], inApp),
     'receives under its own test runner': () => npm(['test', '--silent', '--', 'receiving'], inApp),
+    ...agentSteps(cwd, DATABASE_URL),
     'compiles with BullMQ': () => install(cwd, HOSTS[name].queue).then(() => compile()),
     'sends, then exits': () => node(['--test-reporter=spec', 'dist/src/sending-main.js'], inApp),
     'sends under its own test runner': () => npm(['test', '--silent', '--', 'sending'], inApp),

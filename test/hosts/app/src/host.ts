@@ -30,12 +30,14 @@ export async function withApp(
   adapter: Adapter,
   metadata: ModuleMetadata,
   use: (app: INestApplication, url: string) => Promise<void>,
+  configure?: (app: INestApplication) => unknown,
 ): Promise<void> {
   @Module(metadata)
   class AppModule {}
 
   const app = await NestFactory.create(AppModule, new ADAPTERS[adapter](), { logger: ['fatal'], abortOnError: false });
   try {
+    configure?.(app);
     await app.listen(0, '127.0.0.1');
     await use(app, await app.getUrl());
   } finally {

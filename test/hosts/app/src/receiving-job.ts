@@ -30,7 +30,7 @@ async function post(url: string, body: string, headers: Record<string, string>):
   return response.status;
 }
 
-function postAsStripe(url: string, payload: string, secret: string = SOURCES.stripe.secret): Promise<number> {
+export function postAsStripe(url: string, payload: string, secret: string = SOURCES.stripe.secret): Promise<number> {
   const signature = Stripe.webhooks.generateTestHeaderString({ payload, secret });
   return post(`${url}/stripe`, payload, { 'stripe-signature': signature });
 }
