@@ -1,5 +1,5 @@
-import { brotliDecompressSync, unzipSync } from 'node:zlib';
 import { messageOf } from '../common/errors.js';
+import { compressionsIn, inflate } from '../receiving/content-encoding.js';
 import type { SignedRequest } from '../schemes/index.js';
 import { quote } from '../schemes/rejection.js';
 import { CommandError } from './command.js';
@@ -60,15 +60,15 @@ function joinChunks(text: string): string {
 }
 
 /** The module verifies the inflated bytes, and so do the commands. */
-export function inflated(request: SignedRequest): SignedRequest {
-  const encoding = request.headers['content-encoding']?.toLowerCase() || 'identity';
-  if (encoding === 'identity') return request;
+export async function inflated(request: SignedRequest): Promise<SignedRequest> {
+  let body: Buffer | undefined;
   try {
-    const inflate = encoding === 'br' ? brotliDecompressSync : unzipSync;
-    return { ...request, body: inflate(request.body, { maxOutputLength: INFLATED_LIMIT }) };
+    body = await inflate(request.body, compressionsIn(request.headers['content-encoding']), INFLATED_LIMIT);
   } catch (error) {
-    throw new CommandError(`The body is not valid ${quote(encoding)}, as Content-Encoding says: ${messageOf(error)}.`);
+    throw new CommandError(`${messageOf(error)} Check its Content-Encoding.`);
   }
+  if (!body) throw new CommandError(`The body inflates to more than ${INFLATED_LIMIT} bytes.`);
+  return { ...request, body };
 }
 
 export function formatRequest(url: URL, headers: Record<string, string>, body: Buffer): Buffer {

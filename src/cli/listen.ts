@@ -49,7 +49,7 @@ ${SOURCE_HELP}`,
 
     async function answer(incoming: IncomingMessage): Promise<WebhookReply> {
       try {
-        const request = inflated({
+        const request = await inflated({
           method: incoming.method!,
           url: publicUrlOf(`http://${incoming.headers.host}${incoming.url}`, options),
           headers: incoming.headers as WebhookHeaders,

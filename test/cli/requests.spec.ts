@@ -224,7 +224,8 @@ describe('send and verify', () => {
     const forms = [
       `\ufeff\n${request.replaceAll('\r\n', '\n')}\n\n`,
       request.replace('stripe-signature: ', 'STRIPE-SIGNATURE:'),
-      request.replace('host:', 'Content-Encoding:\r\nhost:'),
+      request.replace('\nhost:', '\nContent-Encoding:\r\nhost:'),
+      request.replace('\nhost:', '\nContent-Encoding: UTF-8\r\nhost:'),
       `${bare}\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{"\r\n${(Buffer.byteLength(body) - 2).toString(16)}\r\n${body.slice(2)}\r\n0\r\n\r\n`,
       Buffer.concat([Buffer.from(`${bare}\r\nContent-Encoding: gzip\r\n\r\n`), gzipSync(body)]),
     ];
