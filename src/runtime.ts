@@ -61,6 +61,7 @@ export class Runtime {
         settings.outbound &&
         new (await import('./sending/sender.js')).Sender(db, settings.outbound, transactions, monitor);
       await (migrate ? db.migrate() : db.assertMigrated());
+      await sender?.checkKeys();
       await registerSources(db, [...settings.sources.values()], settings.worker);
       return new Runtime(settings, db, monitor, sender, nest);
     } catch (error) {

@@ -1,5 +1,6 @@
 import { WebhookInputError, WebhookNotFoundError, WebhookStateError } from '../common/errors.js';
 import { WebhookStorageError } from '../database/storage-error.js';
+import { DisabledByOperatorError } from '../sending/endpoints/operator-lock.js';
 import { RefusedUrlError } from '../sending/endpoints/refused-url.js';
 
 /** A request that is turned down, with a message for whoever sent it. */
@@ -20,6 +21,7 @@ export function refusalFor(error: unknown, isOperator: boolean): Refusal | undef
     return new Refusal(404, error.message.split(/(?<=\.) /)[0]!);
   if (error instanceof WebhookInputError) return new Refusal(400, error.message);
   if (error instanceof WebhookNotFoundError) return new Refusal(404, error.message);
+  if (error instanceof DisabledByOperatorError) return new Refusal(403, error.message);
   if (error instanceof WebhookStateError) return new Refusal(409, error.message);
   // The driver's message may name hosts and tables, so it goes to the log alone.
   if (error instanceof WebhookStorageError) return new Refusal(503, 'The database did not answer. Try again shortly.');

@@ -5,6 +5,7 @@ import { keyOf } from '../common/keys.js';
 const CIPHER = 'aes-256-gcm';
 const IV_BYTES = 12;
 const TAG_BYTES = 16;
+export const KEY_ID_LENGTH = 8;
 
 /** Encrypts what is stored. A sealed value is `keyId.base64(iv, ciphertext, tag)`, and opens only for its own row. */
 export class SecretBox {
@@ -20,7 +21,7 @@ export class SecretBox {
         );
       }
       const key = Buffer.from(text, 'base64');
-      this.keys.set(keyOf('encryption key', key.toString('hex')).slice(0, 8), createSecretKey(key));
+      this.keys.set(keyOf('encryption key', key.toString('hex')).slice(0, KEY_ID_LENGTH), createSecretKey(key));
     }
     this.newestId = [...this.keys.keys()][0]!;
   }
@@ -44,6 +45,10 @@ export class SecretBox {
     return JSON.parse(
       Buffer.concat([decipher.update(bytes.subarray(IV_BYTES, -TAG_BYTES)), decipher.final()]).toString(),
     ) as Value;
+  }
+
+  hasKey(keyId: string): boolean {
+    return this.keys.has(keyId);
   }
 
   usesNewestKey(sealed: string): boolean {

@@ -9,8 +9,9 @@ import type { WebhookMonitor } from '../monitoring/webhook-monitor.js';
 import type { AmbientTransactions } from '../options/options.js';
 import type { OutboundSettings } from '../options/settings.js';
 import { pruneDeliveries } from './deliveries/delivery-writes.js';
+import { Intake } from './emitting/intake.js';
 import { Outbox } from './emitting/outbox.js';
-import { markDisabled } from './endpoints/endpoint-status.js';
+import { markFailed } from './endpoints/endpoint-status.js';
 import { Courier } from './lanes/courier.js';
 import { LaneLoader } from './lanes/lane-loader.js';
 import { LanePump } from './lanes/lane-pump.js';
@@ -18,6 +19,7 @@ import { LANES_PER_STATEMENT, sweepLanes } from './lanes/lane-store.js';
 import { MessageCache } from './lanes/message-cache.js';
 import { rulesOf } from './lanes/target.js';
 import { SecretBox } from './secret-box.js';
+import { checkStoredKeys } from './stored-keys.js';
 import { AddressPolicy, HttpTransport } from './transport/index.js';
 import type { WakeQueue } from './wake-queue.js';
 
@@ -29,6 +31,7 @@ const REGISTRATIONS_AT_ONCE = 3;
 export class Sender {
   readonly box: SecretBox;
   readonly policy: AddressPolicy;
+  readonly intake = new Intake();
   readonly outbox: Outbox;
   private readonly transport: HttpTransport;
   private readonly registrations = new Semaphore(REGISTRATIONS_AT_ONCE);
@@ -47,13 +50,13 @@ export class Sender {
     readonly db: Database,
     readonly settings: OutboundSettings,
     readonly ambient: AmbientTransactions | undefined,
-    private readonly monitor: WebhookMonitor,
+    readonly monitor: WebhookMonitor,
   ) {
     this.box = new SecretBox(settings.options.encryptionKey);
     this.policy = new AddressPolicy(settings.options);
     this.transport = new HttpTransport(settings.options, this.policy);
     const messages = new MessageCache(db);
-    const courier = new Courier(settings, this.transport, this.box, monitor, (...what) => this.disable(...what));
+    const courier = new Courier(settings, this.transport, this.box, monitor, (...what) => this.disableFailed(...what));
     this.pump = new LanePump(
       db,
       rulesOf(settings),
@@ -72,6 +75,10 @@ export class Sender {
 
   get idle(): boolean {
     return this.pump.idle;
+  }
+
+  checkKeys(): Promise<void> {
+    return checkStoredKeys(this.db, this.box, this.monitor.log);
   }
 
   async openQueue(loader: LazyModuleLoader): Promise<void> {
@@ -117,13 +124,8 @@ export class Sender {
     this.sweep.wake();
   }
 
-  async disable(
-    { id, tenant }: { id: string; tenant: string | null },
-    reason: string,
-    resetCount?: number,
-  ): Promise<void> {
-    if (await markDisabled(this.db, id, reason, resetCount))
-      this.monitor.report('endpoint.disabled', { endpointId: id, tenant: tenant ?? undefined, reason });
+  reportDisabled({ id, tenant }: { id: string; tenant: string | null }, reason: string): void {
+    this.monitor.report('endpoint.disabled', { endpointId: id, tenant: tenant ?? undefined, reason });
   }
 
   prune(): Promise<number> {
@@ -138,5 +140,13 @@ export class Sender {
 
   async close(): Promise<void> {
     await this.queue?.close();
+  }
+
+  private async disableFailed(
+    endpoint: { id: string; tenant: string | null },
+    reason: string,
+    resetCount: number,
+  ): Promise<void> {
+    if (await markFailed(this.db, endpoint.id, reason, resetCount)) this.reportDisabled(endpoint, reason);
   }
 }

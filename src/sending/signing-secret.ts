@@ -1,8 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { standardKey } from '../schemes/standard-webhooks.js';
 
-export const SECRET_HINT =
-  "'whsec_' and base64, or any other printable text, of 8 to 512 characters, and no whsk_ or whpk_ key";
+export const SECRET_HINT = 'printable text of at most 512 characters that is not blank, and no whsk_ or whpk_ key';
 /** Half of an Ed25519 pair. Its owner expects `v1a` signatures, and only `v1` is sent. */
 const ASYMMETRIC_KEY = /^\s*wh[sp]k_/;
 
@@ -14,17 +13,26 @@ export function newSecret(): string {
 export function signingKey(secret: string): Buffer {
   try {
     return standardKey(secret);
-  } catch (error) {
-    if (secret.startsWith('whsec_')) throw error;
+  } catch {
     return Buffer.from(secret);
   }
 }
 
+/** Whatever a customer already verifies with, however weak. A bare prefix is a value that went missing. */
 export function isSecret(value: unknown): value is string {
-  if (typeof value !== 'string' || !/^\P{Cc}{8,512}$/u.test(value) || ASYMMETRIC_KEY.test(value)) return false;
-  try {
-    return signingKey(value).length > 0;
-  } catch {
-    return false;
-  }
+  return (
+    typeof value === 'string' &&
+    /^\P{Cc}{1,512}$/u.test(value) &&
+    !/^(whsec_)?$/.test(value.trim()) &&
+    !ASYMMETRIC_KEY.test(value)
+  );
+}
+
+export const CHOSEN_SECRET_HINT =
+  "'whsec_' and base64, or other printable text, of 8 to 512 characters, and no whsk_ or whpk_ key";
+
+/** For a secret that a customer types in: it is not short, and a `whsec_` one works in Standard Webhooks libraries. */
+export function isChosenSecret(value: unknown): boolean {
+  if (!isSecret(value) || [...value].length < 8) return false;
+  return !value.startsWith('whsec_') || !signingKey(value).equals(Buffer.from(value));
 }

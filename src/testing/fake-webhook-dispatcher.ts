@@ -7,7 +7,7 @@ import type {
   EventCatalogue,
   OutgoingEvent,
 } from '../sending/emitting/emit-types.js';
-import { newMessage } from '../sending/emitting/message.js';
+import { messagesOf } from '../sending/emitting/message.js';
 import { checkEmitMany, checkTarget, WebhookDispatcher } from '../sending/emitting/webhook-dispatcher.js';
 import { checkCustomHeaders } from '../sending/transport/custom-headers.js';
 
@@ -35,17 +35,17 @@ export class FakeWebhookDispatcher<Events extends EventCatalogue = AnyEvents> ex
     options: EmitManyOptions = {},
   ): Promise<EmitResult[]> {
     checkEmitMany(events, options);
-    const checked = events.map((event): EmittedEvent<Events> => {
-      if ('to' in event) {
-        checkTarget(event.to);
-        checkCustomHeaders(event.to!.headers ?? {});
-      }
-      const { id, tenant, body } = newMessage(
-        event,
-        tenantOf(event, tenantOf(options, this.tenant)),
-        DEFAULT_PAYLOAD_LIMIT,
-      );
-      return { ...event, id, ...(tenant && { tenant }), data: (JSON.parse(body.toString()) as { data: unknown }).data };
+    const messages = messagesOf(events, tenantOf(options, this.tenant), DEFAULT_PAYLOAD_LIMIT, (_message, to) => {
+      checkTarget(to);
+      checkCustomHeaders(to!.headers ?? {});
+    });
+    const checked = [...messages].map(({ id, tenant, body }, index): EmittedEvent<Events> => {
+      return {
+        ...events[index]!,
+        id,
+        ...(tenant && { tenant }),
+        data: (JSON.parse(body.toString()) as { data: unknown }).data,
+      };
     });
     return checked.map((event) => {
       const { idempotencyKey, tenant } = event;

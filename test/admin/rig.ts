@@ -84,8 +84,8 @@ export async function startRig(database: TestDatabase, { prefix = '', admin = {}
     deliveries: app.get(WebhookDeliveries),
     dispatcher: app.get(WebhookDispatcher),
     drain: () => drainWebhooks(app.app),
-    async receive(payload: object) {
-      const response = await fetch(`${app.url}${prefix}/hooks`, {
+    async receive(payload: object, query = '') {
+      const response = await fetch(`${app.url}${prefix}/hooks${query}`, {
         method: 'POST',
         ...signWebhook(SOURCE, { payload }),
       });

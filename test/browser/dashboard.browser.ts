@@ -304,3 +304,31 @@ it("refuses a form that another origin's page posts with the operator's cookie",
   await seen(page, "another site's page");
   expect(await rig.events.sources()).toEqual([{ name: 'shop', paused: false }]);
 });
+
+it('lets an operator keep an endpoint disabled, and tells its tenant why the buttons are gone', async () => {
+  const { id } = await rig.endpoints.create({ url: partner.receiver().url, tenant: 'locked' });
+  await rig.endpoints.forTenant('locked').disable(id);
+  const portal = await open(tenant('locked'), `#/endpoints/${id}`);
+  const buttons = portal.getByRole('button', { name: /^(Enable|Delete|Keep disabled)$/ });
+  await seen(portal, 'Disabled by hand.');
+  expect(await buttons.allInnerTexts()).toEqual(['Enable', 'Delete']);
+
+  const dashboard = await open(OPERATOR, `#/endpoints/${id}`);
+  await press(dashboard, 'Keep disabled');
+  await press(dashboard, 'Keep it');
+  await seen(dashboard, 'only an operator can enable it');
+  await portal.reload();
+  await seen(portal, 'only an operator can enable it');
+  await keepPicture(portal, 'portal-locked');
+  expect(await buttons.count()).toBe(0);
+  await press(portal, 'Edit');
+  expect(await portal.getByLabel('URL').isEditable()).toBe(false);
+});
+
+it("shows an event's query as text", async () => {
+  await rig.receive({ id: 'with-query', type: 'order.paid' }, `?order=${encodeURIComponent(MARKUP)}&tag=a&tag=b`);
+  const [event] = (await rig.events.list({ limit: 1 })).items;
+  const page = await open(OPERATOR, `#/events/${event!.id}`);
+  const shown = await page.getByRole('region', { name: 'Query' }).innerText();
+  for (const text of [MARKUP, '["a","b"]']) expect(shown).toContain(text);
+});

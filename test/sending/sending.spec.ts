@@ -24,7 +24,6 @@ const profiles: Record<string, DeliveryProfile> = {
       'X-Legacy-Signature': createHmac('sha256', secret).update(body).digest('hex'),
     }),
   },
-  async: { body: async () => 'late', headers: () => ({}) },
 };
 const ambient = new AsyncLocalStorage<EntityManager>();
 const rig = new Rig();
@@ -44,7 +43,7 @@ beforeAll(async () => {
 afterEach(() => void jest.restoreAllMocks());
 afterAll(async () => {
   await rig.close();
-  expect(a.logs.filter(({ message }) => /Could not (?!build)|unreachable/.test(message))).toEqual([]);
+  expect(a.logs.filter(({ message }) => /Could not |unreachable/.test(message))).toEqual([]);
 });
 
 /** Answers with these statuses in turn, and then with 200. */
@@ -120,14 +119,6 @@ describe('the request', () => {
       'x-legacy-signature': createHmac('sha256', acme.secret).update(request!.body).digest('hex'),
     });
     expect(verifies(request!, acme.secret)).toBe(true);
-  });
-
-  it('is not sent when its profile is broken, and the log says why', async () => {
-    const acme = await a.customer(undefined, { profile: 'async' });
-    await acme.emit();
-    expect(await acme.attempted(1)).toMatchObject({ status: 'pending', attempts: [{ errorCode: 'internal' }] });
-    expect(acme.requests).toEqual([]);
-    expect(a.logs.map(({ message }) => message)).toContainEqual(expect.stringContaining('not a promise'));
   });
 
   it('goes over TLS with the custom CA and the client certificate', async () => {
@@ -207,7 +198,7 @@ describe('endpoints', () => {
     [{ url: 'https://inner.test/' }, /private or reserved/],
     [{ url: 'https://me:hunter2@partner.test/' }, /user name or password/],
     [{ headers: { 'Webhook-Id': 'hunter2' } }, /reserved/],
-    [{ secret: 'whsec_hunter2!' }, /secret must be/],
+    [{ secret: 'whsk_hunter2' }, /secret must be/],
     [{ eventTypes: ['*.paid'] }, /eventTypes must be/],
     [{ events: ['a'] }, /events is not known/],
     [{ profile: 'toString' }, /has legacy/],

@@ -5,6 +5,7 @@ import { IdsRule } from '../../database/listing.js';
 import { EVENT_STATUSES, type ProcessedEventStatus } from '../../handling/processed-event.entity.js';
 import { DELIVERY_STATUSES, type DeliveryStatus } from '../../sending/deliveries/delivery.js';
 import { ENDPOINT_STATUSES, type EndpointStatus } from '../../sending/endpoints/endpoint.js';
+import { CHOSEN_SECRET_HINT, isChosenSecret } from '../../sending/signing-secret.js';
 import { Field } from './fields.js';
 import { DURATION, INTEGER, listOf, mapOf, oneOf, orNull, TEXT, TIME } from './json-schema.js';
 
@@ -38,6 +39,8 @@ const Limit = (): PropertyDecorator =>
     rule: CountRule(1_000),
   });
 const Cursor = (): PropertyDecorator => Text('The nextCursor of the page before.');
+const Secret = (description: string): PropertyDecorator =>
+  Field(TEXT, description, { inPortal: { test: isChosenSecret, hint: CHOSEN_SECRET_HINT } });
 const Ids = (): PropertyDecorator => Field(listOf(TEXT), 'Only these.', { rule: IdsRule() });
 
 class Filter {
@@ -92,7 +95,7 @@ class EndpointSettingsDto {
   @Field(orNull(listOf(TEXT)), 'Types, or prefixes with a trailing *. Default: all.') eventTypes?: string[] | null;
   @Field(orNull(mapOf(TEXT)), 'Sent with each request, and never read back. They replace the earlier ones.')
   headers?: Record<string, string> | null;
-  @Field(TEXT, 'A signing secret to import. It applies at once.') secret?: string;
+  @Secret('A signing secret to import. It applies at once.') secret?: string;
   @Field(orNull(TEXT), 'One of outbound.profiles.', OPERATOR) profile?: string | null;
   @Field(orNull(INTEGER), 'Requests at once.', OPERATOR) concurrency?: number | null;
   @Field(orNull({ type: 'number' }), 'Requests a second.', OPERATOR) rateLimit?: number | null;
@@ -116,7 +119,7 @@ export class DisableDto {
 export class RotationDto {
   @Field({ ...DURATION, default: '24h' }, 'How long requests are signed with the previous secret too.')
   overlap?: string;
-  @Field(TEXT, 'To import a secret instead of having one made.') secret?: string;
+  @Secret('To import a secret instead of having one made.') secret?: string;
 }
 
 export class ActivityQuery {

@@ -5,13 +5,19 @@ import { forSendingPortal, noSuch, route, type Call } from './route.js';
 import { ENDPOINT, ENDPOINT_WITH_SECRET, MESSAGE, pageOf } from './view-schemas.js';
 
 /** Each endpoint multiplies what the app stores and sends, so a tenant cannot add them without end. */
-async function createWithinLimit({ endpoints, input, maxEndpoints }: Call<NewEndpointDto>): Promise<object> {
+async function createWithinLimit({ endpoints, input, maxEndpoints, monitor }: Call<NewEndpointDto>): Promise<object> {
   const firstPage = (): Promise<Page<unknown>> => endpoints.list({ limit: maxEndpoints });
   if ((await firstPage()).items.length < maxEndpoints) {
     const created = await endpoints.create(input);
-    // Requests that overlap all pass the first count.
-    if ((await firstPage()).nextCursor === null) return created;
-    await endpoints.delete(created.id);
+    try {
+      // Requests that overlap all pass the first count.
+      if ((await firstPage()).nextCursor === null) return created;
+      await endpoints.delete(created.id);
+    } catch (error) {
+      // The endpoint is live, and this answer is the only one that has its secret.
+      monitor.log.trouble('Could not hold a new webhook endpoint to maxEndpoints', error);
+      return created;
+    }
   }
   throw new Refusal(409, `You can have at most ${maxEndpoints} endpoints. Delete one first.`);
 }

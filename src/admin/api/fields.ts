@@ -15,6 +15,8 @@ export interface FieldOptions {
   readonly convert?: (text: string) => unknown;
   readonly required?: boolean;
   readonly operatorOnly?: boolean;
+  /** A stricter rule for tenants. The hint completes "x must be …". */
+  readonly inPortal?: { test(value: unknown): boolean; hint: string };
 }
 
 export interface FieldSpec extends FieldOptions {
@@ -49,6 +51,8 @@ export function inputFrom(dto: Dto | undefined, given: unknown, label: string, {
     if (tenant !== null && field.operatorOnly)
       throw new Refusal(403, `Only an operator can set ${name}. Leave it out.`);
     if (tenant !== null && name === 'tenant' && value !== tenant) throw new Refusal(404, 'There is no such tenant.');
+    if (tenant !== null && field.inPortal?.test(value) === false)
+      throw new Refusal(400, `${label}.${name} must be ${field.inPortal.hint}.`);
     input[name] = field.convert && typeof value === 'string' ? field.convert(value) : value;
   }
   if (dto) assertValid(dto, input, label, WebhookInputError);

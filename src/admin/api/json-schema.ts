@@ -10,7 +10,11 @@ export const ANYTHING: Schema = {};
 export const oneOf = (values: readonly string[]): Schema => ({ type: 'string', enum: values });
 export const listOf = (items: Schema): Schema => ({ type: 'array', items });
 export const mapOf = (values: Schema): Schema => ({ type: 'object', additionalProperties: values });
-export const orNull = (schema: Schema): Schema => ({ ...schema, type: [schema.type, 'null'] });
+export const orNull = (schema: Schema): Schema => ({
+  ...schema,
+  type: [schema.type, 'null'],
+  ...(Array.isArray(schema.enum) && { enum: [...schema.enum, null] }),
+});
 
 /** The compiler holds the properties to those of `Shape`, so the description cannot drift from the type. */
 export function objectOf<Shape>(properties: Record<keyof Shape, Schema>, title?: string): Schema {

@@ -9,7 +9,7 @@ import {
   type WebhookDeliveryDetail,
 } from '../../sending/deliveries/delivery.js';
 import type { EmitResult } from '../../sending/emitting/emit-types.js';
-import { ENDPOINT_STATUSES, type WebhookEndpoint } from '../../sending/endpoints/endpoint.js';
+import { DISABLERS, ENDPOINT_STATUSES, type WebhookEndpoint } from '../../sending/endpoints/endpoint.js';
 import {
   ANYTHING,
   DURATION,
@@ -60,7 +60,7 @@ export const EVENT_DETAIL = objectOf<EventView>(
     rawBody: TEXT,
     headers: mapOf(TEXT),
     params: mapOf(TEXT),
-    query: mapOf(ANYTHING),
+    query: mapOf({ anyOf: [TEXT, listOf(TEXT)] }),
     attempts: listOf(
       objectOf<EventAttempt>({ ...attempt, errors: listOf(objectOf({ handler: TEXT, message: TEXT })) }),
     ),
@@ -104,6 +104,7 @@ const endpoint = {
   createdAt: TIME,
   disabledAt: orNull(TIME),
   disabledReason: orNull(TEXT),
+  disabledBy: orNull(oneOf(DISABLERS)),
   failureCount: INTEGER,
   failingSince: orNull(TIME),
 };

@@ -15,6 +15,7 @@ export interface AttemptRecord {
   readonly durationMs: number;
   readonly statusCode?: number;
   readonly excerpt?: string;
+  /** `internal` is only in attempts that format 1 stored. */
   readonly errorCode?: DeliveryErrorCode | 'internal';
   readonly error?: string;
 }
@@ -23,7 +24,8 @@ export interface DeliveryResult {
   readonly delivery: DueDelivery;
   /** Of the lane, when the attempt began. */
   readonly lease: string;
-  readonly attempt: AttemptRecord;
+  /** Absent when a fault of our own kept the request from being made. That costs no attempt. */
+  readonly attempt?: AttemptRecord;
   readonly status: 'succeeded' | 'failed' | 'pending' | 'held';
   /** For `pending`: when to try next. */
   readonly waitMs?: number;
@@ -50,7 +52,8 @@ export async function recordResults(db: Database, results: readonly DeliveryResu
             status: ['text', ({ status }) => status],
             due_at: ['time', (result) => (closes(result) ? null : (result.waitMs ?? 0))],
             finished_at: ['time', (result) => (closes(result) ? 0 : null)],
-            history: ['text', ({ attempt }) => toJsonLine(attempt)],
+            history: ['text', ({ attempt }) => (attempt ? toJsonLine(attempt) : '')],
+            spent: ['integer', ({ attempt }) => (attempt ? 1 : 0)],
             was: ['integer', ({ delivery }) => delivery.attempt_count],
           },
           // The count makes it safe to repeat a statement whose commit went unconfirmed.
@@ -63,8 +66,8 @@ export async function recordResults(db: Database, results: readonly DeliveryResu
             due_at: raw('CASE WHEN t.due_at IS NOT NULL THEN v.due_at END'),
             finished_at: raw('COALESCE(v.finished_at, t.finished_at)'),
             turn: raw('CASE WHEN v.finished_at IS NULL THEN t.turn END'),
-            attempt_count: raw('t.attempt_count + 1'),
-            try_count: raw('t.try_count + 1'),
+            attempt_count: raw('t.attempt_count + v.spent'),
+            try_count: raw('t.try_count + v.spent'),
             history: appended('t.history', raw('v.history')),
           },
         }),

@@ -41,7 +41,7 @@ export interface DeliveryAttempt {
 }
 
 export interface WebhookDeliveryDetail extends WebhookDelivery {
-  /** Where the next attempt would go. `null` when the endpoint was deleted or the target purged. */
+  /** Where the next attempt would go. `null` when the endpoint was deleted or the target is purged or cannot be decrypted. */
   url: string | null;
   /** The stored body, `{ type, timestamp, data }`. `null` once purged. */
   payload: unknown;

@@ -12,6 +12,7 @@ import {
   ofTenant,
   ofType,
   pageOf,
+  refuseUnset,
   typeBranches,
   withinTimes,
   type BulkOptions,
@@ -25,6 +26,7 @@ import type { OneOffTarget } from '../emitting/emit-types.js';
 import type { EndpointSettings } from '../endpoints/endpoint.js';
 import { endpointIdOf, outlastReadAhead, resumeLanes } from '../lanes/lane-store.js';
 import { required } from '../required-sender.js';
+import type { SecretBox } from '../secret-box.js';
 import type { Sender } from '../sender.js';
 import { cancelDeliveries, purgeDeliveries, replayDeliveries, type AttemptRecord } from './delivery-writes.js';
 import {
@@ -80,7 +82,7 @@ export class WebhookDeliveries {
       SELECT body, sealed, (SELECT settings FROM ${db.tables.endpoints} e WHERE e.id = ${row.lane}) AS settings
       FROM ${db.tables.messages} m WHERE m.id = ${row.message_id}`);
     const target = stored?.sealed
-      ? box.open<OneOffTarget>(stored.sealed, row.message_id)
+      ? openTarget(box, stored.sealed, row.message_id)
       : (JSON.parse(stored?.settings ?? 'null') as EndpointSettings | null);
     return {
       ...deliveryFrom(row),
@@ -100,9 +102,9 @@ export class WebhookDeliveries {
 
   /** Sends it again with the same id and bytes and a fresh schedule, or brings a pending one's retry forward. */
   async replay(id: string): Promise<void> {
-    const { status, purged, url } = await this.mustGet(id);
+    const { status, purged, url, endpointId } = await this.mustGet(id);
     if (purged) throw new WebhookStateError('The delivery was purged, so there is nothing to replay.');
-    if (url === null) throw new WebhookStateError("The delivery's endpoint was deleted.");
+    if (endpointId !== null && url === null) throw new WebhookStateError("The delivery's endpoint was deleted.");
     if (status === 'held') throw new WebhookStateError('The delivery is held. Enable its endpoint to send it.');
     await this.replayMany({ ids: [id], status });
   }
@@ -110,7 +112,8 @@ export class WebhookDeliveries {
   /** Replays in batches, oldest first, and gives the number. Without a `status` it takes the failed deliveries. */
   async replayMany(filter: DeliveryFilter = {}, options?: BulkOptions): Promise<number> {
     const { sender } = this;
-    const status = checkNamed(filter).status ?? 'failed';
+    assertValid(DeliveryFilterRules, filter, 'filter', WebhookInputError);
+    const status = refuseUnset(filter).status ?? 'failed';
     const replay = async (seqs: number[]): Promise<number> => {
       const lanes = await replayDeliveries(sender.db, seqs, status);
       await resumeLanes(sender.db, distinct(lanes));
@@ -126,7 +129,9 @@ export class WebhookDeliveries {
     const filter = typeof which === 'string' ? { ids: [(await this.mustGet(which)).id] } : which;
     const cancel = (seqs: number[]): Promise<number> =>
       db.retrying((session) => cancelDeliveries(session, db.dialect.isIn('seq', seqs)));
-    return this.withdraw(await this.select(checkNamed(filter), ['pending', 'held']), cancel, options);
+    const selection = await this.select(filter, ['pending', 'held']);
+    refuseUnset(filter);
+    return this.withdraw(selection, cancel, options);
   }
 
   /** Erases bodies, one-off targets and replies, keeps idempotency keys, and gives the number. Open deliveries are cancelled. */
@@ -211,15 +216,13 @@ export class WebhookDeliveries {
   }
 }
 
-/** A bulk action must not widen to every delivery just because an id turned out undefined. */
-function checkNamed(filter: DeliveryFilter): DeliveryFilter {
-  assertValid(DeliveryFilterRules, filter, 'filter', WebhookInputError);
-  const unset = (['endpointId', 'messageId', 'ids'] as const).find(
-    (name) => name in filter && filter[name] === undefined,
-  );
-  if (unset)
-    throw new WebhookInputError(`filter.${unset} is undefined. Give it a value, or leave the key out to match all.`);
-  return filter;
+/** A callback whose key is missing can still be looked at and cancelled. The worker's log names the cause. */
+function openTarget(box: SecretBox, sealed: string, messageId: string): OneOffTarget | null {
+  try {
+    return box.open(sealed, messageId);
+  } catch {
+    return null;
+  }
 }
 
 function deliveryFrom(row: DeliveryRow): WebhookDelivery {

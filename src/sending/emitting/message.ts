@@ -1,11 +1,13 @@
-import { types } from 'node:util';
-import { messageOf, WebhookInputError } from '../../common/errors.js';
+import { WebhookInputError } from '../../common/errors.js';
 import { keyOf, newId } from '../../common/keys.js';
+import { tenantOf } from '../../common/tenant.js';
 import { isTypePattern, isWildcard } from '../../common/type-patterns.js';
 import type { Subscriber } from '../endpoints/subscriptions.js';
-import type { OutgoingEvent } from './emit-types.js';
+import type { OneOffTarget, OutgoingEvent } from './emit-types.js';
+import { toJson } from './to-json.js';
 
 const EVENT_FIELDS = ['type', 'data', 'tenant', 'idempotencyKey', 'orderingKey', 'to'];
+const CALL_MIB = 64;
 
 /** `endpoint_id` names the lane. */
 export type Recipient = Pick<Subscriber, 'endpoint_id' | 'disabled'>;
@@ -25,6 +27,29 @@ export interface Message {
   sealed?: string;
 }
 
+/** The messages of one call, each serialised when it is asked for. `address` sees to an event's `to`. */
+export function* messagesOf(
+  events: readonly OutgoingEvent[],
+  tenant: string | undefined,
+  payloadLimit: number,
+  address: (message: Message, to: OneOffTarget | undefined) => void,
+): Generator<Message> {
+  let bytes = 0;
+  // The caller may empty its list while this is paused.
+  for (const event of [...events]) {
+    const message = newMessage(event, tenantOf(event, tenant), payloadLimit);
+    // A present but empty `to` must not quietly become "every subscriber".
+    if ('to' in event) address(message, event.to);
+    bytes += message.body.length + (message.sealed?.length ?? 0);
+    if (bytes > CALL_MIB * 1024 * 1024) {
+      throw new WebhookInputError(
+        `The events are over the limit of ${CALL_MIB} MiB for one emitMany. Split them into several calls.`,
+      );
+    }
+    yield message;
+  }
+}
+
 /** Checked by hand, because class-validator would cost more than the rest of an emit. */
 export function newMessage(event: OutgoingEvent, tenant: string | undefined, payloadLimit: number): Message {
   const { type, data, idempotencyKey, orderingKey } = event;
@@ -39,9 +64,8 @@ export function newMessage(event: OutgoingEvent, tenant: string | undefined, pay
   checkKey(idempotencyKey, 'idempotencyKey');
   checkKey(orderingKey, 'orderingKey');
 
-  const body = Buffer.from(
-    `{"type":${JSON.stringify(type)},"timestamp":"${new Date().toISOString()}","data":${serialise(type, data)}}`,
-  );
+  const json = toJson(data, `The data of ${type}`, 'data');
+  const body = Buffer.from(`{"type":${JSON.stringify(type)},"timestamp":"${new Date().toISOString()}","data":${json}}`);
   if (body.length > payloadLimit) {
     throw new WebhookInputError(
       `The body of ${type} is ${body.length} bytes, over the limit of ${payloadLimit}. Send less, or raise outbound.payloadLimit.`,
@@ -63,16 +87,4 @@ export function newMessage(event: OutgoingEvent, tenant: string | undefined, pay
 function checkKey(key: unknown, name: string): void {
   if (key !== undefined && (typeof key !== 'string' || key === ''))
     throw new WebhookInputError(`${name} must be a non-empty string, or be left out.`);
-}
-
-function serialise(type: string, data: unknown): string {
-  if (types.isPromise(data)) throw new WebhookInputError(`The data of ${type} is a promise. Await it first.`);
-  let cause = `it is ${typeof data}. Pass null for an event without data.`;
-  try {
-    const json = JSON.stringify(data) as string | undefined;
-    if (json !== undefined) return json;
-  } catch (error) {
-    cause = messageOf(error);
-  }
-  throw new WebhookInputError(`The data of ${type} cannot be serialised as JSON: ${cause}`);
 }

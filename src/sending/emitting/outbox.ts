@@ -1,5 +1,6 @@
 import type { EntityManager } from 'typeorm';
 import { chunks, distinct } from '../../common/collections.js';
+import { WebhookInputError } from '../../common/errors.js';
 import { keyOf, keyOfCommon } from '../../common/keys.js';
 import { tenantKey } from '../../common/tenant.js';
 import type { Database } from '../../database/database.js';
@@ -14,6 +15,8 @@ import type { Message, Recipient } from './message.js';
 
 const STATEMENT_ROWS = 20_000;
 const STATEMENT_BYTES = 8 * 1024 * 1024;
+/** SQLite's driver blocks the process while it writes, and that must end well within a lease. */
+const MOST_DELIVERIES = { server: 500_000, sqlite: 100_000 };
 
 interface Planned {
   readonly message: Message;
@@ -81,10 +84,11 @@ export class Outbox {
       session,
       messages.filter((message) => !message.recipient),
     );
-    const plans = messages.map((message): Planned => ({
-      message,
-      recipients: message.recipient ? [message.recipient] : subscribersOf(message),
-    }));
+    const plans = plan(
+      messages,
+      subscribersOf,
+      MOST_DELIVERIES[session.dialect.name === 'sqlite' ? 'sqlite' : 'server'],
+    );
     const statements = splitForStatements(plans);
     const stored = new Set<string>();
     const insertAll = async (): Promise<void> => {
@@ -168,6 +172,25 @@ async function takeBack(session: Session, messages: readonly Message[]): Promise
     await session.run(sql`DELETE FROM ${dialect.tables.deliveries} WHERE ${dialect.isIn('message_id', ids)}`);
     await session.run(sql`DELETE FROM ${dialect.tables.messages} WHERE ${dialect.isIn('id', ids)}`);
   }
+}
+
+/** Calls that only pass the limit together are written apart, because a refused batch is halved. */
+function plan(
+  messages: readonly Message[],
+  subscribersOf: (message: Message) => readonly Recipient[],
+  most: number,
+): Planned[] {
+  let deliveries = 0;
+  return messages.map((message) => {
+    const recipients = message.recipient ? [message.recipient] : subscribersOf(message);
+    deliveries += recipients.length;
+    if (deliveries > most && messages.length > 1) {
+      throw new WebhookInputError(
+        `The events and their endpoints make more than the limit of ${most} deliveries for one emitMany. Split them into several calls.`,
+      );
+    }
+    return { message, recipients };
+  });
 }
 
 function splitForStatements(plans: readonly Planned[]): Planned[][] {

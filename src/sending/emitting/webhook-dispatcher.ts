@@ -1,3 +1,4 @@
+import type { EntityManager } from 'typeorm';
 import { messageOf, WebhookInputError } from '../../common/errors.js';
 import { keyOf } from '../../common/keys.js';
 import { tenantOf } from '../../common/tenant.js';
@@ -17,7 +18,7 @@ import type {
   OneOffTarget,
   OutgoingEvent,
 } from './emit-types.js';
-import { newMessage, type Message } from './message.js';
+import { messagesOf, type Message } from './message.js';
 
 const MOST_EVENTS = 100_000;
 
@@ -56,27 +57,33 @@ export class WebhookDispatcher<Events extends EventCatalogue = AnyEvents> {
     checkEmitMany(events, options);
     const sender = required(this.configured);
     const tenant = tenantOf(options, this.tenant);
-    const messages = events.map((event) => {
-      const message = newMessage(event, tenantOf(event, tenant), sender.settings.payloadLimit);
-      // A present but empty `to` must not quietly become "every subscriber".
-      if ('to' in event) address(message, event.to, sender);
-      return message;
-    });
-    if (messages.length === 0) return [];
+    if (events.length === 0) return [];
+    const manager = options.manager ?? sender.ambient?.current();
+    return sender.intake.admit(
+      messagesOf(events, tenant, sender.settings.payloadLimit, (message, to) => address(message, to, sender)),
+      events.some((event) => event.orderingKey !== undefined),
+      (messages) => store(messages, manager, sender),
+    );
+  }
+}
 
-    const span = Traced.here('webhook.emit', SpanKind.PRODUCER)?.describe({
-      'webhook.type': messages[0]!.type,
-      'webhook.count': messages.length,
-    });
-    if (span) for (const message of messages) message.trace = span.stored;
-    try {
-      const results = await sender.outbox.add(messages, options.manager ?? sender.ambient?.current());
-      span?.end();
-      return results;
-    } catch (error) {
-      span?.end(messageOf(error));
-      throw error;
-    }
+async function store(
+  messages: Message[],
+  manager: EntityManager | null | undefined,
+  { outbox }: Sender,
+): Promise<EmitResult[]> {
+  const span = Traced.here('webhook.emit', SpanKind.PRODUCER)?.describe({
+    'webhook.type': messages[0]!.type,
+    'webhook.count': messages.length,
+  });
+  if (span) for (const message of messages) message.trace = span.stored;
+  try {
+    const results = await outbox.add(messages, manager);
+    span?.end();
+    return results;
+  } catch (error) {
+    span?.end(messageOf(error));
+    throw error;
   }
 }
 

@@ -1,43 +1,54 @@
-import { LONG_SESSION_MS, type Database } from '../../database/database.js';
+import type { Database } from '../../database/database.js';
 import { BULK_BATCH } from '../../database/listing.js';
 import type { Session } from '../../database/session.js';
 import { raw, sql } from '../../database/sql.js';
 import { cancelDeliveries } from '../deliveries/delivery-writes.js';
-import type { EndpointStatus } from './endpoint.js';
+import { readEndpoints, type EndpointRow } from './endpoint-row.js';
+import type { Disabler, EndpointStatus } from './endpoint.js';
+import { disablerMark, disablerOf } from './operator-lock.js';
 
 /**
- * Says whether the endpoint was active until now. Follow it with `shelveBatch`, or leave that to a worker.
- * A worker gives the `resetCount` it knows, so that an old answer cannot undo an `enable` or a new URL.
+ * Disables a locked row. Follow it with `shelveBatch`, or leave that to a worker.
+ * An operator takes over an endpoint that is disabled already, so that its tenant can no longer enable it.
  */
-export function markDisabled(db: Database, id: string, reason: string, resetCount?: number): Promise<boolean> {
-  const { tables, dialect } = db;
+export async function markDisabled(session: Session, row: EndpointRow, reason: string, by: Disabler): Promise<void> {
+  const { tables } = session.dialect;
+  if (row.status === 'disabled' && (by !== 'operator' || disablerOf(row) === 'operator')) return;
+  const at = row.disabled_at ?? row.now_at;
+  await session.run(sql`
+    UPDATE ${tables.endpoints}
+    SET status = 'disabled', disabled_at = ${at}, disabled_reason = ${reason}, disabled_by = ${disablerMark(by, at)}
+    WHERE id = ${row.id}`);
+  await session.run(sql`UPDATE ${tables.subscriptions} SET disabled = 1 WHERE endpoint_id = ${row.id}`);
+}
+
+/**
+ * Disables an endpoint for its answers, and says whether it was active until now.
+ * The worker gives the `resetCount` it knows, so that an old answer cannot undo an `enable` or a new URL.
+ */
+export function markFailed(db: Database, id: string, reason: string, resetCount: number): Promise<boolean> {
   return db.transaction(async (session) => {
-    await session.rows(sql`SELECT id FROM ${tables.endpoints} WHERE id = ${id} ${dialect.forUpdate()}`);
+    const [row] = await readEndpoints(session, sql`id = ${id}`, true);
     const [lane] = await session.rows<{ reset_count: number }>(
-      sql`SELECT reset_count FROM ${tables.lanes} WHERE id = ${id}`,
+      sql`SELECT reset_count FROM ${db.tables.lanes} WHERE id = ${id}`,
     );
-    if (resetCount !== undefined && lane?.reset_count !== resetCount) return false;
-    const changed = await session.run(sql`
-      UPDATE ${tables.endpoints} SET status = 'disabled', disabled_at = ${dialect.now}, disabled_reason = ${reason}
-      WHERE id = ${id} AND status <> 'disabled'`);
-    await session.run(sql`UPDATE ${tables.subscriptions} SET disabled = 1 WHERE endpoint_id = ${id}`);
-    return changed > 0;
+    if (row?.status !== 'active' || lane?.reset_count !== resetCount) return false;
+    await markDisabled(session, row, reason, 'system');
+    return true;
   });
 }
 
-/** One transaction, so that a crash cannot leave an active endpoint with held deliveries. */
-export function markActive(db: Database, id: string): Promise<void> {
-  const { tables, dialect } = db;
-  return db.transaction(async (session) => {
-    await session.run(
-      sql`UPDATE ${tables.endpoints} SET status = 'active', disabled_at = NULL, disabled_reason = NULL WHERE id = ${id}`,
-    );
-    await session.run(sql`UPDATE ${tables.subscriptions} SET disabled = 0 WHERE endpoint_id = ${id}`);
-    await session.run(
-      sql`UPDATE ${tables.deliveries} SET status = 'pending', due_at = ${dialect.now} WHERE lane = ${id} AND status = 'held'`,
-    );
-    await forgetFailures(session, id);
-  }, LONG_SESSION_MS);
+/** Call in one transaction, so that a crash cannot leave an active endpoint with held deliveries. */
+export async function markActive(session: Session, id: string): Promise<void> {
+  const { tables, now } = session.dialect;
+  await session.run(
+    sql`UPDATE ${tables.endpoints} SET status = 'active', disabled_at = NULL, disabled_reason = NULL, disabled_by = NULL WHERE id = ${id}`,
+  );
+  await session.run(sql`UPDATE ${tables.subscriptions} SET disabled = 0 WHERE endpoint_id = ${id}`);
+  await session.run(
+    sql`UPDATE ${tables.deliveries} SET status = 'pending', due_at = ${now} WHERE lane = ${id} AND status = 'held'`,
+  );
+  await forgetFailures(session, id);
 }
 
 export async function endPause(session: Session, id: string): Promise<void> {

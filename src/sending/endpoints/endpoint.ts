@@ -15,6 +15,8 @@ import { isSecret, SECRET_HINT } from '../signing-secret.js';
 
 export const ENDPOINT_STATUSES = ['active', 'disabled'] as const;
 export type EndpointStatus = (typeof ENDPOINT_STATUSES)[number];
+export const DISABLERS = ['operator', 'tenant', 'system'] as const;
+export type Disabler = (typeof DISABLERS)[number];
 export const DEFAULT_CONCURRENCY = 10;
 
 /** An endpoint's stored settings. `null` means the module's default. */
@@ -39,6 +41,8 @@ export interface WebhookEndpoint extends EndpointSettings {
   createdAt: Date;
   disabledAt: Date | null;
   disabledReason: string | null;
+  /** `system` is the module itself, after failures. `null` while active, or when it was not recorded. */
+  disabledBy: Disabler | null;
   /** Failed attempts since the last success. */
   failureCount: number;
   failingSince: Date | null;

@@ -1,6 +1,6 @@
 import { chunks, distinct, groupBy } from '../../common/collections.js';
 import { keyOf } from '../../common/keys.js';
-import { isWildcard, matchesType } from '../../common/type-patterns.js';
+import { isWildcard } from '../../common/type-patterns.js';
 import type { Session } from '../../database/session.js';
 import { sql, startsWith, type Sql } from '../../database/sql.js';
 
@@ -47,29 +47,38 @@ export async function findSubscribers(
 ): Promise<(event: Addressed) => Subscriber[]> {
   const { dialect } = session;
   const nameOf = ({ tenant = '', type }: Addressed): string => `${tenant}\0${type}`;
-  const wanted = [...groupBy(events, nameOf)].map(([name, [event]]) => {
-    const { tenant, type } = event!;
-    return { name, type, topics: [topicOf(tenant, type), topicOf(tenant, '*')] };
-  });
+  const wanted = new Map<string, { topics: string[]; subscribers?: Subscriber[] }>();
+  for (const event of events) {
+    const { tenant, type } = event;
+    const name = nameOf(event);
+    if (!wanted.has(name)) wanted.set(name, { topics: [topicOf(tenant, type), topicOf(tenant, '*')] });
+  }
 
   const rows: Subscriber[][] = [];
-  for (const topics of chunks(distinct(wanted.flatMap((each) => each.topics)), 1_000)) {
+  for (const topics of chunks(distinct([...wanted.values()].flatMap((each) => each.topics)), 1_000)) {
     rows.push(
       await session.rows<Subscriber>(
         sql`SELECT topic, endpoint_id, pattern, disabled FROM ${dialect.tables.subscriptions} WHERE ${dialect.isIn('topic', topics)}`,
       ),
     );
   }
-  const byTopic = groupBy(rows.flat(), (row) => row.topic);
-  const found = new Map(
-    wanted.map(({ name, type, topics }) => {
-      const matching = topics
-        .flatMap((topic) => byTopic.get(topic) ?? [])
-        .filter((row) => matchesType(row.pattern, type));
-      return [name, [...new Map(matching.map((row) => [row.endpoint_id, row])).values()]];
-    }),
+  const byTopic = new Map(
+    [...groupBy(rows.flat(), (row) => row.topic)].map(([topic, ofTopic]) => [topic, matcherOf(ofTopic)]),
   );
-  return (event) => found.get(nameOf(event))!;
+  return (event) => {
+    const entry = wanted.get(nameOf(event))!;
+    if (entry.subscribers) return entry.subscribers;
+    const matching = entry.topics.flatMap((topic) => byTopic.get(topic)?.(event.type) ?? []);
+    return (entry.subscribers = [...new Map(matching.map((row) => [row.endpoint_id, row])).values()]);
+  };
+}
+
+/** Looks a type up by its prefixes. Trying each of many types on each of many patterns would freeze the process. */
+function matcherOf(rows: readonly Subscriber[]): (type: string) => Subscriber[] {
+  const byPattern = groupBy(rows, (row) => row.pattern);
+  const lengths = distinct([...byPattern.keys()].filter(isWildcard).map((pattern) => pattern.length - 1));
+  return (type) =>
+    [type, ...lengths.map((length) => `${type.slice(0, length)}*`)].flatMap((pattern) => byPattern.get(pattern) ?? []);
 }
 
 /** A condition on the endpoints table: it gets this type or, for a prefix, some type that has it. */

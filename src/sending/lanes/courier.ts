@@ -1,17 +1,14 @@
-import { types } from 'node:util';
+import { messageOf } from '../../common/errors.js';
 import { nextWaitMs } from '../../common/retry-schedule.js';
 import { SpanKind, Traced } from '../../monitoring/tracing.js';
 import type { WebhookMonitor } from '../../monitoring/webhook-monitor.js';
-import type { DeliveryProfile, ProfileMessage } from '../../options/outbound-options.js';
 import type { OutboundSettings } from '../../options/settings.js';
-import { standardSignature } from '../../schemes/standard-webhooks.js';
 import type { AttemptRecord, DeliveryResult } from '../deliveries/delivery-writes.js';
-import type { OneOffTarget } from '../emitting/emit-types.js';
 import type { SecretBox } from '../secret-box.js';
-import { checkCustomHeaders, type HttpTransport, type OutgoingRequest } from '../transport/index.js';
+import type { HttpTransport } from '../transport/index.js';
 import { endpointIdOf } from './lane-store.js';
 import { PROBE_AFTER_FAILURES, type Lane, type Parcel } from './lane.js';
-import { destinationOf } from './target.js';
+import { requestFor } from './request.js';
 
 export type Disable = (
   endpoint: { id: string; tenant: string | null },
@@ -21,6 +18,7 @@ export type Disable = (
 
 /** The answers on which Standard Webhooks asks a sender to slow down. */
 const OVERLOADED = new Set<number | undefined>([429, 502, 503, 504]);
+const POSTPONE_MS = { least: 1_000, most: 30_000 };
 
 /** Makes one attempt: signs, posts, and decides what the answer means for the delivery and for its endpoint. */
 export class Courier {
@@ -46,11 +44,11 @@ export class Courier {
     const began = performance.now();
     let answer: Omit<AttemptRecord, 'at' | 'durationMs'> & { retryAfterMs?: number };
     try {
-      const request = this.requestFor(lane, parcel, at);
+      const request = requestFor(lane, parcel, at, this.box, this.settings.options.profiles);
       answer = await (span ? span.activate(() => this.transport.post(request)) : this.transport.post(request));
     } catch (error) {
-      this.monitor.log.trouble('Could not build a webhook request', error);
-      answer = { errorCode: 'internal', error: "The request could not be built. The cause is in the sender's log." };
+      span?.end(messageOf(error));
+      return this.postpone(lane, parcel, error);
     }
 
     const { statusCode, excerpt, errorCode } = answer;
@@ -73,7 +71,7 @@ export class Courier {
 
     const retryAfterMs = answer.retryAfterMs && Math.min(answer.retryAfterMs, this.settings.maxRetryAfterMs);
     // An attempt from before a change, such as a new URL, says nothing about the endpoint as it is now.
-    const counts = errorCode !== 'internal' && lane.resetCount === resetCount;
+    const counts = lane.resetCount === resetCount;
     const disabled = counts && (await this.noteFailure(lane, parcel, attempt, retryAfterMs));
     // The answer that disables an endpoint never ends a delivery: it is held with the rest.
     if (disabled) return { delivery, lease: lane.lease, attempt, status: 'held' };
@@ -93,6 +91,7 @@ export class Courier {
 
   /** Call when a result has been stored. */
   report({ delivery, attempt, status, waitMs = 0 }: DeliveryResult): void {
+    if (!attempt) return;
     const notice = {
       id: String(delivery.seq),
       messageId: delivery.message_id,
@@ -109,34 +108,19 @@ export class Courier {
       this.monitor.report('delivery.retrying', { ...notice, error: attempt.error!, retryInMs: waitMs });
   }
 
-  private requestFor(lane: Lane, { delivery, message }: Parcel, nowMs: number): OutgoingRequest {
-    const { id } = message;
-    const oneOff = lane.destination ? undefined : this.box.open<OneOffTarget>(message.sealed!, id);
-    const { url, headers: custom, secrets, keys } = oneOff ? destinationOf(oneOff.url, oneOff) : lane.destination!();
-    const timestamp = Math.floor(nowMs / 1000);
-    const headers: Record<string, string> = {
-      'content-type': 'application/json',
-      'user-agent': 'nestjs-hookline',
-      ...custom,
-    };
-    let { body } = message;
-
-    if (lane.rules.profile !== null) {
-      const profile = this.settings.options.profiles?.[lane.rules.profile];
-      if (!profile)
-        throw new Error(`outbound.profiles has no '${lane.rules.profile}', which the endpoint ${lane.id} uses.`);
-      body = bodyFor(profile, id, body);
-      Object.assign(
-        headers,
-        checkProfileHeaders(
-          profile.headers({ id, type: delivery.type, timestamp, body, secret: secrets[0]!, secrets }),
-        ),
-      );
-    }
-    headers['webhook-id'] = id;
-    headers['webhook-timestamp'] = String(timestamp);
-    headers['webhook-signature'] = keys.map((key) => standardSignature(key, id, String(timestamp), body)).join(' ');
-    return { url, headers, body, timeoutMs: lane.rules.timeoutMs };
+  /**
+   * For a fault of our own, such as a missing key or profile or no free file descriptor. The delivery steps out of the
+   * way of the others, for longer the older it is.
+   */
+  private postpone(lane: Lane, { delivery }: Parcel, cause: unknown): DeliveryResult {
+    this.monitor.log.trouble(
+      'Could not build or send a webhook request, so its delivery waits',
+      `Delivery ${delivery.seq} to ${endpointIdOf(lane.id) ?? 'a one-off target'}: ${messageOf(cause)}`,
+    );
+    lane.couldNotSend();
+    const { least, most } = POSTPONE_MS;
+    const waitMs = Math.min(most, Math.max(least, Math.ceil((Date.now() - delivery.created_at) / 4)));
+    return { delivery, lease: lane.lease, status: 'pending', waitMs };
   }
 
   private noteSuccess(lane: Lane, { delivery }: Parcel): void {
@@ -180,21 +164,4 @@ export class Courier {
 function describeStatus(statusCode: number): string {
   const advice = statusCode >= 300 && statusCode < 400 ? ' Redirects are not followed: register the final URL.' : '';
   return `The endpoint answered ${statusCode}.${advice}`;
-}
-
-function bodyFor(profile: DeliveryProfile, id: string, stored: Buffer): Buffer {
-  if (!profile.body) return stored;
-  const body = profile.body({ id, ...(JSON.parse(stored.toString()) as Omit<ProfileMessage, 'id'>) });
-  if (types.isPromise(body)) throw new Error("A profile's body() must return the body itself, not a promise.");
-  return Buffer.isBuffer(body) ? body : Buffer.from(typeof body === 'string' ? body : JSON.stringify(body));
-}
-
-/** Unlike an endpoint's owner, a profile may set the content type, as it may change the body. */
-function checkProfileHeaders(headers: Record<string, string>): Record<string, string> {
-  if (types.isPromise(headers))
-    throw new Error("A profile's headers() must return the headers themselves, not a promise.");
-  const { 'content-type': type, ...others } = Object.fromEntries(
-    Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]),
-  );
-  return { ...checkCustomHeaders(others), ...(type && { 'content-type': type }) };
 }

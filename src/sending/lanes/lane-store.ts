@@ -52,6 +52,7 @@ export interface DueDelivery {
   turn: number | null;
   attempt_count: number;
   try_count: number;
+  created_at: number;
 }
 
 export function createLanes(session: Session, ids: readonly string[]): Promise<void> {
@@ -140,7 +141,7 @@ export function readDue(db: Database, limits: ReadonlyMap<string, number>): Prom
     dialect.forEachKey(
       limits,
       (lane, limit) => sql`
-        SELECT seq, lane, message_id, byte_count, type, tenant, order_key, turn, attempt_count, try_count FROM ${tables.deliveries}
+        SELECT seq, lane, message_id, byte_count, type, tenant, order_key, turn, attempt_count, try_count, created_at FROM ${tables.deliveries}
         WHERE lane = ${lane} AND due_at <= ${dialect.now} ORDER BY due_at, seq ${limit}`,
     ),
   );
@@ -186,8 +187,14 @@ export async function resumeLanes(db: Database, ids: readonly string[]): Promise
   );
 }
 
-/** Call after a change: once this resolves, no holder starts an attempt from what it read before. */
+/** Call after a change: once this resolves, no holder starts an attempt from what it read before. Never rejects. */
 export async function outlastReadAhead(db: Database, ids: readonly string[]): Promise<void> {
   const isHeld = sql`SELECT id FROM ${db.tables.lanes} WHERE ${db.dialect.isIn('id', ids)} AND lease IS NOT NULL`;
-  if (ids.length > LANES_PER_STATEMENT || (await db.rows(isHeld)).length > 0) await sleep(READ_AHEAD_MS);
+  const mayBeHeld =
+    ids.length > LANES_PER_STATEMENT ||
+    (await db.rows(isHeld).then(
+      (rows) => rows.length > 0,
+      () => true,
+    ));
+  if (mayBeHeld) await sleep(READ_AHEAD_MS);
 }

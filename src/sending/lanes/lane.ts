@@ -9,6 +9,9 @@ const PROBE_PAUSE_MS = { least: 250, most: 60_000 };
 const SLOW_DOWN_MS = 1_000;
 /** Timers fire late. A lane may make up this much, or a high rate limit could never be reached. */
 const CATCH_UP_MS = 4;
+/** After this many requests in a row that could not be made, a lane rests, and another instance may take it. */
+const UNSENT_BEFORE_REST = 100;
+const UNSENT_REST_MS = 2_000;
 const FIRST_READ = 16;
 const LARGEST_READ = 1_000;
 
@@ -47,6 +50,7 @@ export class Lane implements LaneState {
   private parcels: Parcel[] = [];
   private freshUntil = 0;
   private startedSinceRead = 0;
+  private unsentCount = 0;
 
   constructor(
     row: LaneRow,
@@ -145,7 +149,14 @@ export class Lane implements LaneState {
     this.resumeAt = 0;
   }
 
+  /** A fault of our own says nothing about the endpoint's health, but a whole backlog must not churn on it. */
+  couldNotSend(): void {
+    if (++this.unsentCount % UNSENT_BEFORE_REST === 0)
+      this.resumeAt = Math.max(this.resumeAt, performance.now() + UNSENT_REST_MS);
+  }
+
   succeeded(): void {
+    this.unsentCount = 0;
     this.failureCount = 0;
     this.failingSince = null;
     this.slowed = false;

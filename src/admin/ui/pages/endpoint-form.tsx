@@ -38,7 +38,13 @@ const textOf = (value: unknown): string =>
 const textsOf = (endpoint: Endpoint | undefined): Record<string, string> =>
   Object.fromEntries(Object.entries(endpoint ?? {}).map(([name, value]) => [name, textOf(value)]));
 
+/** Whether the viewer is a tenant whose endpoint an operator has disabled. */
+export function useLocked(endpoint: Endpoint | undefined): boolean {
+  return useSession().tenant !== null && endpoint?.disabledBy === 'operator';
+}
+
 export function EndpointFields({ of }: { of?: Endpoint }): VNode {
+  const isLocked = useLocked(of);
   const { tenant, profiles } = useSession();
   // As when the form opened, whatever is loaded behind it.
   const [texts] = useState(() => textsOf(of));
@@ -53,8 +59,18 @@ export function EndpointFields({ of }: { of?: Endpoint }): VNode {
   return (
     <>
       <input type="hidden" name={FIRST_VALUES} value={JSON.stringify(texts)} />
-      <Labelled label="URL">
-        <input type="url" name="url" required defaultValue={texts.url} placeholder="https://example.com/webhooks" />
+      <Labelled
+        label="URL"
+        hint={isLocked ? 'An operator disabled this endpoint, so its address cannot change.' : undefined}
+      >
+        <input
+          type="url"
+          name="url"
+          required
+          readOnly={isLocked}
+          defaultValue={texts.url}
+          placeholder="https://example.com/webhooks"
+        />
       </Labelled>
       <Labelled label="Description">{text('description', 'Optional')}</Labelled>
       <Labelled label="Event types" hint="Separate them with commas. A trailing * matches any rest, as in invoice.*">

@@ -8,7 +8,7 @@ import { Action, DialogAction } from '../parts/actions.js';
 import { Card, Facts, Heading, Id } from '../parts/content.js';
 import { Banner, Loading, Notice } from '../parts/states.js';
 import { DeliveryTable } from './deliveries.js';
-import { EndpointFields, Labelled, SecretDialog, settingsFrom } from './endpoint-form.js';
+import { EndpointFields, Labelled, SecretDialog, settingsFrom, useLocked } from './endpoint-form.js';
 import { HealthBadge, troubleOf, typesOf } from './endpoints.js';
 
 export function EndpointPage({ id }: { id: string }): VNode {
@@ -52,7 +52,7 @@ export function EndpointPage({ id }: { id: string }): VNode {
           </Card>
           <div class="columns">
             <Settings of={endpoint} />
-            <Upkeep path={path} />
+            <Upkeep of={endpoint} />
           </div>
         </>
       )}
@@ -66,6 +66,8 @@ function Trouble({ of }: { of: Endpoint }): VNode | null {
   return of.status === 'disabled' ? (
     <Banner tone="warn" title={trouble}>
       Its deliveries are held, and are sent when it is enabled.
+      {of.disabledBy === 'operator' &&
+        ' An operator disabled it, so only an operator can enable it, delete it or change its URL.'}
     </Banner>
   ) : (
     <Banner tone="bad" title={trouble}>
@@ -74,19 +76,38 @@ function Trouble({ of }: { of: Endpoint }): VNode | null {
   );
 }
 
-function Switch({ of: { id, status } }: { of: Endpoint }): VNode {
+function Switch({ of }: { of: Endpoint }): VNode | null {
+  const { id, status, tenant, disabledBy } = of;
+  const isOperator = useSession().tenant === null;
+  if (useLocked(of)) return null;
   const enable = (): Promise<string> => call('POST', `/endpoints/${id}/enable`).then(() => 'Enabled the endpoint.');
   const disable = (form: FormData): Promise<string> =>
     call('POST', `/endpoints/${id}/disable`, { reason: form.get('reason') || undefined }).then(
       () => 'Disabled the endpoint.',
     );
-  if (status === 'disabled') return <Action label="Enable" tone="primary" run={enable} />;
+  const reason = (
+    <Labelled label="Reason" hint="Shown to everyone who can see the endpoint.">
+      <input type="text" name="reason" placeholder="Optional" />
+    </Labelled>
+  );
+  const bindsTenant = isOperator && tenant !== null;
+  if (status === 'disabled') {
+    return (
+      <>
+        {bindsTenant && disabledBy !== 'operator' && (
+          <DialogAction label="Keep disabled" title="Keep this endpoint disabled?" confirm="Keep it" submit={disable}>
+            <p>Its tenant can enable it now. After this, only an operator can.</p>
+            {reason}
+          </DialogAction>
+        )}
+        <Action label="Enable" tone="primary" run={enable} />
+      </>
+    );
+  }
   return (
     <DialogAction label="Disable" title="Disable this endpoint?" confirm="Disable" submit={disable}>
-      <p>Its deliveries, new ones too, are held until it is enabled.</p>
-      <Labelled label="Reason" hint="Shown to everyone who can see the endpoint.">
-        <input type="text" name="reason" placeholder="Optional" />
-      </Labelled>
+      <p>Its deliveries, new ones too, are held until it is enabled.{bindsTenant && ' Its tenant cannot enable it.'}</p>
+      {reason}
     </DialogAction>
   );
 }
@@ -111,7 +132,9 @@ function Settings({ of }: { of: Endpoint }): VNode {
   );
 }
 
-function Upkeep({ path }: { path: string }): VNode | null {
+function Upkeep({ of }: { of: Endpoint }): VNode | null {
+  const path = `/endpoints/${of.id}`;
+  const isLocked = useLocked(of);
   const [secret, setSecret] = useState<string>();
   if (useSession().readOnly) return null;
 
@@ -139,12 +162,14 @@ function Upkeep({ path }: { path: string }): VNode | null {
             </Labelled>
           </DialogAction>
         </li>
-        <li>
-          <span>Stop sending for good</span>
-          <DialogAction label="Delete" title="Delete this endpoint?" confirm="Delete" tone="danger" submit={remove}>
-            <p>Its open deliveries are cancelled, and none can be replayed. This cannot be undone.</p>
-          </DialogAction>
-        </li>
+        {!isLocked && (
+          <li>
+            <span>Stop sending for good</span>
+            <DialogAction label="Delete" title="Delete this endpoint?" confirm="Delete" tone="danger" submit={remove}>
+              <p>Its open deliveries are cancelled, and none can be replayed. This cannot be undone.</p>
+            </DialogAction>
+          </li>
+        )}
       </ul>
       {secret && <SecretDialog secret={secret} onClose={() => setSecret(undefined)} />}
     </Card>

@@ -14,7 +14,7 @@ export function EventPage({ id }: { id: string }): VNode {
 }
 
 function Event({ event }: { event: EventDetail }): VNode {
-  const { status, source, tenant, headers, params } = event;
+  const { status, source, tenant, headers, params, query } = event;
   return (
     <>
       <Heading title={event.type} back={['Received events', '#/events']} badge={<WorkBadge of={event} />}>
@@ -57,17 +57,24 @@ function Event({ event }: { event: EventDetail }): VNode {
           </Card>
           <Values title="Headers" of={headers} />
           <Values title="Route parameters" of={params} />
+          <Values title="Query" of={query} />
         </div>
       </div>
     </>
   );
 }
 
-function Values({ title, of }: { title: string; of: Record<string, string | undefined> }): VNode | null {
+/** A query parameter that was repeated has a list of values. */
+function Values({ title, of }: { title: string; of: EventDetail['query'] }): VNode | null {
   if (Object.keys(of).length === 0) return null;
   return (
     <Card title={title}>
-      <Facts code of={of} />
+      <Facts
+        code
+        of={Object.fromEntries(
+          Object.entries(of).map(([name, value]) => [name, Array.isArray(value) ? JSON.stringify(value) : value]),
+        )}
+      />
     </Card>
   );
 }

@@ -1,0 +1,17 @@
+// class-transformer keeps this file's types in another folder, where the compiler does not look.
+declare module 'class-transformer/cjs/TransformOperationExecutor.js' {
+  import type { ClassTransformOptions, TransformationType } from 'class-transformer';
+
+  export class TransformOperationExecutor {
+    constructor(direction: TransformationType, options: ClassTransformOptions);
+    transform(
+      source: unknown,
+      value: unknown,
+      type: unknown,
+      arrayType?: unknown,
+      isMap?: boolean,
+      level?: number,
+    ): unknown;
+    getKeys(type: unknown, value: object, isMap: boolean): string[];
+  }
+}
