@@ -31,7 +31,7 @@ export function connectionOptions(flags: DatabaseFlags, { env }: Terminal): Data
     throw new CommandError('The database URL must start with postgres://, mysql://, mariadb:// or sqlite:.');
   }
   if (type === 'better-sqlite3') return { type, database: rest };
-  if (type === 'postgres') return { type, url, connectTimeoutMS: CONNECT_TIMEOUT_MS };
+  if (type === 'postgres') return { type, url, nativeDriver: false, connectTimeoutMS: CONNECT_TIMEOUT_MS };
   return { type, url, connectTimeout: CONNECT_TIMEOUT_MS };
 }
 

@@ -10,9 +10,9 @@ ${DATABASE_HELP}`,
 
   async run(args, terminal) {
     const { flags } = parseFlags(args, DATABASE_FLAGS);
-    const progress = (): string => 'Migrating, or waiting for another instance that is';
+    const progress = (): string => 'Migrating, or waiting for another instance or a long transaction';
     const { from, to } = await withDatabase(flags, terminal, { progress, create: true }, (database) =>
-      database.migrate(),
+      database.upgrade(),
     );
     if (from === to) print(terminal.stdout, `The webhook tables are up to date (format ${to}).`);
     else if (from === 0) print(terminal.stdout, `Created the webhook tables (format ${to}).`);

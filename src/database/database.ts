@@ -1,16 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Logger } from '@nestjs/common';
 import { DataSource, type DataSourceOptions, type EntityManager, type EntitySchema, type QueryRunner } from 'typeorm';
-import { WebhookConfigError, WebhookInputError } from '../common/errors.js';
+import { WebhookInputError } from '../common/errors.js';
 import { newId } from '../common/keys.js';
 import { comesTrue, settlesWithin } from '../common/waiting.js';
 import type { Dialect } from './dialects/dialect.js';
 import { dialectFor } from './dialects/index.js';
 import { FailoverGuard } from './failover-guard.js';
-import { FORMAT_VERSION, storedFormat, upgrade } from './migrations/index.js';
+import { assertMigrated, assertRights, upgradeOrExplain } from './migrations/checks.js';
+import { FORMAT_VERSION } from './migrations/index.js';
 import { Session } from './session.js';
 import { sql, type Sql } from './sql.js';
 import { failureOf, WebhookStorageError } from './storage-error.js';
 import type { Tables } from './tables.js';
+import { withoutRootSpans } from './untraced.js';
 
 /** A connection that is silent for this long is taken for dead. */
 const SESSION_TIMEOUT_MS = 30_000;
@@ -21,6 +24,9 @@ const ROLLBACK_TIMEOUT_MS = 1_000;
 const CLOSE_TIMEOUT_MS = 1_000;
 /** An idle worker only reads, and on a demoted primary would find no work for ever. */
 const CHECK_WRITABLE_EVERY_MS = 5_000;
+const SLOW_MIGRATION_MS = 5_000;
+const SLOW_MIGRATION =
+  'The webhook migration is waiting for another instance, or for a long transaction such as a backup.';
 
 /** The module's own small pool on the app's database, so that the app's settings and load never reach it. */
 export class Database {
@@ -34,6 +40,7 @@ export class Database {
     readonly dialect: Dialect,
   ) {
     this.tables = dialect.tables;
+    dialect.aside = (work): Promise<void> => this.session(work);
     this.failover = dialect.poolAccess && new FailoverGuard(dialect.poolAccess);
     this.failover?.watch(own, CHECK_WRITABLE_EVERY_MS);
     // Handlers' transactions, and emits with a manager, write through the app's pool.
@@ -66,28 +73,26 @@ export class Database {
       maxQueryExecutionTime: undefined,
       ...dialect.ownOptions(app),
     } as DataSourceOptions);
-    for (const dataSource of [app, await own.initialize()]) dialect.guardPool(dataSource);
+    await withoutRootSpans(() => own.initialize());
+    for (const dataSource of [app, own]) dialect.guardPool(dataSource);
     return new Database(app, own, dialect);
   }
 
-  /** Creates or upgrades the tables. */
-  async migrate(): Promise<{ from: number; to: number }> {
-    const from = await this.session((session) => upgrade(session), LONG_SESSION_MS);
+  /** Creates or upgrades the tables, for a role that need not be able to use them. */
+  async upgrade(): Promise<{ from: number; to: number }> {
+    const from = await this.session(upgradeOrExplain, LONG_SESSION_MS);
     return { from, to: Math.max(from, FORMAT_VERSION) };
   }
 
-  /** Refuses an older format. A newer one is accepted, so that a deploy can be rolled back. */
-  async assertMigrated(): Promise<void> {
-    const found = await this.session(storedFormat);
-    if (found >= FORMAT_VERSION) return;
-    const { schema } = this.dialect;
-    const [flag, migrations] = schema
-      ? [` --schema ${schema}`, `webhookMigrationsFor({ schema: '${schema}' })`]
-      : ['', 'webhookMigrations'];
-    throw new WebhookConfigError(
-      `The webhook tables ${found === 0 ? 'do not exist' : `have format ${found}, not ${FORMAT_VERSION}`}, and migrate is false. ` +
-        `Run \`hookline migrate${flag}\`, or add ${migrations} to the app's migrations and run them.`,
-    );
+  /** Makes the tables ready for this instance. */
+  async migrate(): Promise<void> {
+    const warning = setTimeout(() => new Logger('Webhooks').warn(SLOW_MIGRATION), SLOW_MIGRATION_MS).unref();
+    await this.upgrade().finally(() => clearTimeout(warning));
+    await this.session(assertRights);
+  }
+
+  assertMigrated(): Promise<void> {
+    return this.session(assertMigrated);
   }
 
   /** Tells this database from others that share a queue server. */
@@ -142,7 +147,7 @@ export class Database {
 
   session<T>(work: (session: Session) => Promise<T>, timeoutMs?: number): Promise<T> {
     const runner = this.own.createQueryRunner();
-    return this.orAbandon(runner, this.use(runner, work), timeoutMs);
+    return withoutRootSpans(() => this.orAbandon(runner, this.use(runner, work), timeoutMs));
   }
 
   /** Settles as `work` does, unless the time runs out first. Then the runner's connection is cut. */
@@ -200,6 +205,10 @@ export class Database {
         throw new WebhookStorageError('unavailable', error);
       });
       return await work(new Session(this.dialect, runner, false));
+    } catch (error) {
+      // Not every statement passes TypeORM's subscribers.
+      this.failover?.afterQuery({ error });
+      throw error;
     } finally {
       this.busy.delete(runner);
       await runner.release();

@@ -1,6 +1,7 @@
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
 import { settlesWithin } from '../common/waiting.js';
 import type { PoolAccess } from './dialects/pool-access.js';
+import { withoutRootSpans } from './untraced.js';
 
 /** While every node is read-only, an app that goes on reading must not pay for a new connection each time. */
 const SHORTEST_LIFE_MS = 500;
@@ -64,7 +65,7 @@ export class FailoverGuard implements EntitySubscriberInterface {
 
   private async canWrite(connection: object): Promise<boolean> {
     const askedAt = performance.now();
-    const answer = this.access.isReadOnly(connection);
+    const answer = withoutRootSpans(() => this.access.isReadOnly(connection));
     if (!(await settlesWithin(answer, ANSWER_TIMEOUT_MS))) return false;
     const isReadOnly = await answer.catch(() => undefined);
     if (isReadOnly) this.refusedAt = askedAt;

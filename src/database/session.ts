@@ -1,5 +1,5 @@
-import type { QueryResult, QueryRunner } from 'typeorm';
-import type { Dialect } from './dialects/dialect.js';
+import type { QueryRunner } from 'typeorm';
+import type { Answer, Dialect } from './dialects/dialect.js';
 import { raw, type Sql } from './sql.js';
 import { WebhookStorageError } from './storage-error.js';
 
@@ -49,11 +49,11 @@ export class Session {
     }
   }
 
-  private async execute(statement: Sql): Promise<QueryResult> {
+  private async execute(statement: Sql): Promise<Answer> {
     const parameters: (string | Buffer)[] = [];
     const text = statement.render(this.dialect.placeholder, parameters);
     try {
-      return await this.runner.query(text, parameters, true);
+      return await this.dialect.query(this.runner, text, parameters, this.inTransaction);
     } catch (error) {
       const cause = Object(error) as { code?: string };
       throw new WebhookStorageError(this.dialect.classify(cause), error, cause.code);

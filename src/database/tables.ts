@@ -18,6 +18,7 @@ export type TableName = (typeof TABLES)[number];
 export type Tables = Readonly<Record<TableName, Sql>>;
 
 export const TABLE_PREFIX = 'hookline_';
+export const TABLE_NAMES = TABLES.map((name) => TABLE_PREFIX + name);
 
 export function tablesNamed(qualify: (name: string) => Sql): Tables {
   return Object.fromEntries(TABLES.map((name) => [name, qualify(TABLE_PREFIX + name)])) as Tables;

@@ -6,14 +6,14 @@ import { fileURLToPath } from 'node:url';
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
 /** Makes a TypeScript file and the module's sources runnable by plain Node, with no build of the package. */
-export async function bundle(entry) {
+export async function bundle(entry, sources = './src') {
   const cache = join(ROOT, 'node_modules/.cache');
   mkdirSync(cache, { recursive: true });
   const outdir = mkdtempSync(join(cache, 'hookline-'));
   await build({
     absWorkingDir: ROOT,
     entryPoints: { main: entry },
-    alias: { 'nestjs-hookline': './src/index.ts', 'nestjs-hookline/testing': './src/testing/index.ts' },
+    alias: { 'nestjs-hookline': `${sources}/index.ts`, 'nestjs-hookline/testing': `${sources}/testing/index.ts` },
     outdir,
     outExtension: { '.js': '.mjs' },
     bundle: true,

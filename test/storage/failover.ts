@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { DataSource } from 'typeorm';
 import { waitFor } from '../support/app.js';
 import { onRealServer } from '../support/database.js';
-import { transactional } from './server.js';
+import { direct, transactional } from './server.js';
 import { dialect, range, useStage } from './stage.js';
 
 const READ_ONLY = `SET SESSION ${dialect === 'postgres' ? 'CHARACTERISTICS AS ' : ''}TRANSACTION READ ONLY`;
@@ -37,7 +37,7 @@ onRealServer('connections to a read-only node', () => {
 
   async function start(webhooks = {}) {
     const { driver, ...control } = await demotableDriver();
-    const database = await stage.database();
+    const database = direct(await stage.database());
     await (await stage.connect(database)).query('CREATE TABLE effects (id varchar(20))');
     const app = await stage.start(database, {
       sends: true,

@@ -1,16 +1,17 @@
+import { webhookMigrations } from 'nestjs-hookline';
 import { signWebhook } from 'nestjs-hookline/testing';
 import { readFileSync } from 'node:fs';
 import { Webhook } from 'standardwebhooks';
 import type { DataSource } from 'typeorm';
 import { rowsOf, structureOf } from './contents.js';
 import { AWKWARD_TEXT, DUMPED_OUTBOUND, DUMPED_SOURCES, dumpedControllers, ENDPOINT_SECRET } from './dumped-app.js';
-import { dialect, useStage } from './stage.js';
+import { dialect, range, useStage } from './stage.js';
 
 const AGE_MS = 2 * 3_600_000;
 
 /** Its times are moved so that it is always two hours old: every retry is due, and nothing has expired. */
-async function loadDump(dataSource: DataSource) {
-  const dump = readFileSync(new URL(`../fixtures/formats/1-${dialect}.sql`, import.meta.url), 'utf8');
+async function loadDump(dataSource: DataSource, format: number) {
+  const dump = readFileSync(new URL(`../fixtures/formats/${format}-${dialect}.sql`, import.meta.url), 'utf8');
   for (const statement of dump
     .replace(/^--.*\n/, '')
     .trim()
@@ -23,13 +24,13 @@ async function loadDump(dataSource: DataSource) {
   }
 }
 
-describe('a dump of the first format', () => {
+describe.each(range(webhookMigrations.length).map((index) => index + 1))('a dump of format %i', (format) => {
   const stage = useStage();
 
   it('opens with the structure that a fresh migration gives', async () => {
     const structure = async (prepare?: typeof loadDump) => {
       const dataSource = await stage.connect(await stage.database());
-      await prepare?.(dataSource);
+      await prepare?.(dataSource, format);
       await stage.context(dataSource, { worker: false });
       return structureOf(dataSource).finally(() => stage.clear());
     };
@@ -40,7 +41,7 @@ describe('a dump of the first format', () => {
 
   it('is read whole, and its pending work is finished in order', async () => {
     const database = await stage.sharedDatabase();
-    await loadDump(await stage.connect(database));
+    await loadDump(await stage.connect(database), format);
     const receiver = (await stage.partner()).receiver();
     const ran: string[] = [];
     const controllers = dumpedControllers((handler, { source, id, stale, payload }) => {
@@ -71,6 +72,7 @@ describe('a dump of the first format', () => {
       { eventId: 'processed' },
     ]);
     expect(await reader.find('processed')).toMatchObject({ payload: { note: AWKWARD_TEXT }, attemptCount: 1 });
+    expect((await reader.find('processed')).query).toEqual(format === 1 ? {} : { till: '7' });
     expect(await reader.find('failed')).toMatchObject({
       attempts: [{ errors: [{ handler: 'Shop.book', message: 'No such order.' }] }],
     });

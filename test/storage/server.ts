@@ -1,10 +1,17 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
+import { pipeline } from 'node:stream';
 import { Controller } from '@nestjs/common';
-import { WebhookHandler, WebhookSource, WebhookTransaction, type WebhookEvent } from 'nestjs-hookline';
+import {
+  WebhookHandler,
+  webhookMigrations,
+  WebhookSource,
+  WebhookTransaction,
+  type WebhookEvent,
+} from 'nestjs-hookline';
 import type { DataSource, EntityManager } from 'typeorm';
-import { databaseKind, type TestDatabase } from '../support/database.js';
+import { databaseKind, unpooled, type TestDatabase } from '../support/database.js';
 import { dialect, type Stage } from './stage.js';
 
 // For specs that need a database server, its roles or its sockets.
@@ -33,32 +40,41 @@ export function reachedBy(database: TestDatabase, parts: Partial<URL>): TestData
   return Object.create(database, { url: { value: url }, options: { value: { ...database.options, url } } });
 }
 
+/** The same database past the run's pooler. */
+export const direct = (database: TestDatabase) => reachedBy(database, { href: unpooled(database.url!) });
+
 /** A role with no rights of its own, and the database as that role reaches it. */
 export async function createRole(stage: Stage, admin: DataSource, database: TestDatabase) {
-  const name = `role_${randomBytes(6).toString('hex')}`;
-  await admin.query(`CREATE USER ${name} ${dialect === 'postgres' ? 'PASSWORD' : 'IDENTIFIED BY'} 'secret'`);
+  const username = `role_${randomBytes(6).toString('hex')}`;
+  // A user for every host would lose to MariaDB's anonymous one for localhost.
+  const host = dialect === 'mysql' && (await admin.query("SELECT SUBSTRING_INDEX(USER(), '@', -1) AS host"))[0].host;
+  const name = host ? `${username}@'${host}'` : username;
+  // MySQL takes a password only over TLS.
+  const password = dialect === 'postgres' ? 'secret' : '';
+  await admin.query(`CREATE USER ${name} ${password && `PASSWORD '${password}'`}`);
   stage.defer(() => admin.query(`${dialect === 'postgres' ? `DROP OWNED BY ${name}; ` : ''}DROP USER ${name}`));
   // MySQL refuses the connection of a user who has no right at all in the database.
   if (dialect === 'mysql') await admin.query(`GRANT SHOW VIEW ON ${nameOf(database)}.* TO ${name}`);
-  return { name, database: reachedBy(database, { username: name, password: 'secret' }) };
+  return { name, database: reachedBy(database, { username, password }) };
 }
 
-/** A loopback port that leads to whichever port `target` gives when a connection arrives. */
-export async function startSwitch(stage: Stage, target: () => number) {
+/** A loopback server that hands each connection to `accept`, which gives the stream to pass on to the database. */
+export async function startGateway(stage: Stage, database: TestDatabase, accept: (socket: Socket) => Promise<Socket>) {
+  const { hostname, port } = new URL(database.url!);
   const sockets = new Set<Socket>();
-  const server = createServer((near) => {
-    const far = connect(target(), '127.0.0.1');
-    for (const [from, to] of [
-      [near, far],
-      [far, near],
-    ]) {
-      sockets.add(from);
-      from.setNoDelay().pipe(to);
-      from.on('error', () => {}).on('close', () => (sockets.delete(from), to.destroy()));
-    }
+  const server = createServer(async (socket) => {
+    sockets.add(socket.setNoDelay().on('error', () => {}));
+    const near = await accept(socket);
+    const far = connect(Number(port), hostname).setNoDelay();
+    pipeline(near, far, near, () => {});
   }).listen(0, '127.0.0.1');
   await once(server, 'listening');
-  const cut = () => sockets.forEach((socket) => socket.destroy());
-  stage.defer(() => (server.close(), cut()));
-  return { port: String((server.address() as AddressInfo).port), cut };
+  stage.defer(() => (server.close(), sockets.forEach((socket) => socket.destroy())));
+  return (server.address() as AddressInfo).port;
+}
+
+/** The released format, with no record in TypeORM's table of migrations. */
+export async function createFirstFormat(dataSource: DataSource) {
+  const runner = dataSource.createQueryRunner();
+  await new webhookMigrations[0]().up(runner).finally(() => runner.release());
 }

@@ -12,8 +12,10 @@ import { startMariaDb, startPostgres, startRedis } from '../support/servers.mjs'
 import { dialectOf, rowsOf } from './contents.js';
 import { AWKWARD_TEXT, DUMPED_OUTBOUND, DUMPED_SOURCES, dumpedControllers, ENDPOINT_SECRET } from './dumped-app.js';
 
+const LAST_RELEASED_FORMAT = 1;
+
 export async function writeDumps(folder: URL) {
-  assert.equal(FORMAT_VERSION, 1, 'Only the first format can write its own dumps.');
+  assert.ok(FORMAT_VERSION > LAST_RELEASED_FORMAT, 'The dumps of a released format must not change.');
   const [postgres, mariadb, redis] = await Promise.all([startPostgres(), startMariaDb(), startRedis()]);
   const scratch = mkdtempSync(join(tmpdir(), 'hookline-dump-'));
   const databases: DataSourceOptions[] = [
@@ -23,7 +25,7 @@ export async function writeDumps(folder: URL) {
   ];
   for (const options of databases) {
     await fill(options, { host: '127.0.0.1', port: redis.port });
-    const file = new URL(`1-${dialectOf(options.type)}.sql`, folder);
+    const file = new URL(`${FORMAT_VERSION}-${dialectOf(options.type)}.sql`, folder);
     writeFileSync(file, await dump(options));
     console.log(`Wrote ${file.pathname}`);
   }
@@ -43,14 +45,14 @@ async function fill(options: DataSourceOptions, connection: object) {
     get(WebhookEndpoints),
     get(WebhookDeliveries),
   ];
-  const post = async (name: 'shop' | 'crm', payload: object) => {
+  const post = async (name: 'shop' | 'crm', payload: object, query = '') => {
     const signed = signWebhook(DUMPED_SOURCES[name], { payload, url: `/${name}` });
-    assert.equal((await fetch(`${url}/${name}`, { method: 'POST', ...signed })).status, 200);
+    assert.equal((await fetch(`${url}/${name}${query}`, { method: 'POST', ...signed })).status, 200);
     await drainWebhooks(app);
   };
   const idOf = async (eventId: string) => (await events.list({ eventId })).items[0].id;
 
-  await post('shop', { id: 'processed', type: 'order.paid', tenant: 'acme', note: AWKWARD_TEXT });
+  await post('shop', { id: 'processed', type: 'order.paid', tenant: 'acme', note: AWKWARD_TEXT }, '?till=7');
   await post('shop', { id: 'ignored', type: 'unheard.of' });
   await post('shop', { id: 'failed', type: 'order.paid', hopeless: true });
   await post('shop', { id: 'discarded', type: 'order.paid', hopeless: true });
@@ -119,5 +121,5 @@ async function dump(options: DataSourceOptions) {
       statements.push(`SELECT setval(pg_get_serial_sequence('${table}', 'seq'), MAX(seq)) FROM ${table}`);
   }
   await dataSource.destroy();
-  return `-- Format 1, dumped at ${new Date().toISOString()}\n${statements.join(';\n\n')};\n`;
+  return `-- Format ${FORMAT_VERSION}, dumped at ${new Date().toISOString()}\n${statements.join(';\n\n')};\n`;
 }

@@ -1,8 +1,10 @@
-import type { DataSource, QueryRunner } from 'typeorm';
+import type { DataSource, QueryResult, QueryRunner } from 'typeorm';
+import type { Rights } from '../rights/rights.js';
 import type { Session } from '../session.js';
 import { join, raw, sql, type Sql } from '../sql.js';
 import type { StorageFailure } from '../storage-error.js';
 import { tablesNamed, type Tables } from '../tables.js';
+import type { NewColumn } from './alteration.js';
 import type { PoolAccess } from './pool-access.js';
 
 /** A `time` is given as milliseconds from now, because only the database's clock is trusted. */
@@ -70,8 +72,14 @@ export interface TableDefinition {
   readonly churns?: boolean;
 }
 
+export type Answer = Pick<QueryResult, 'records' | 'affected'>;
+/** Runs work on one of the module's own connections. */
+export type Aside = (work: (session: Session) => Promise<void>) => Promise<void>;
+
 export const OWN_POOL_SIZE = 6;
 export const CONNECT_TIMEOUT_MS = 4_000;
+/** How long a discarded connection's release waits for its statement to be stopped. */
+export const CANCEL_WAIT_MS = 1_000;
 
 /** Everything in which the supported databases differ. */
 export abstract class Dialect {
@@ -82,8 +90,11 @@ export abstract class Dialect {
   abstract readonly placeholder: (position: number) => string;
   /** Whether the app and the module share one connection. */
   readonly sharesConnection: boolean = false;
-  /** Absent where there is no server to fail over. */
+  /** These two are absent where there is no server. */
   readonly poolAccess?: PoolAccess;
+  readonly rights?: Rights;
+  /** Set once the module's own pool is open. */
+  aside?: Aside;
   readonly tables: Tables = tablesNamed((name) => raw(this.qualify(name)));
 
   constructor(readonly schema: string | undefined) {}
@@ -101,13 +112,15 @@ export abstract class Dialect {
   abstract appPoolSize(app: DataSource): number;
   /** Resolves when the runner is connected and may be used. */
   abstract prepare(runner: QueryRunner): Promise<void>;
-  /** Cuts a connection that has stopped answering. */
+  /** Cuts a connection that has stopped answering, and stops its statement on the server. */
   protected abstract abandon(runner: QueryRunner): Promise<void>;
   abstract classify(error: { code?: unknown }): StorageFailure;
 
   abstract readonly columnTypes: Readonly<Record<ColumnType, string>>;
   abstract createSchema(): string[];
   abstract createTable(table: TableDefinition): string[];
+  abstract addColumns(columns: readonly NewColumn[]): string[];
+  abstract dropColumns(columns: readonly NewColumn[]): string[];
   abstract withMigrationLock(session: Session, work: () => Promise<void>): Promise<void>;
 
   abstract isIn(column: string, values: readonly string[] | readonly number[]): Sql;
@@ -129,7 +142,20 @@ export abstract class Dialect {
    * `query_timeout`, and the next user's writes would then join the open transaction.
    */
   discard(runner: QueryRunner): void {
-    if (!runner.isReleased) void Promise.allSettled([this.abandon(runner)]);
+    if (runner.isReleased) return;
+    const abandoned = Promise.allSettled([this.abandon(runner)]);
+    // Meanwhile the pool must not get the connection back, nor may a shutdown close the way to the server.
+    const release = runner.release.bind(runner);
+    runner.release = (): Promise<void> => abandoned.then(release);
+  }
+
+  query(runner: QueryRunner, text: string, parameters: unknown[], _inTransaction: boolean): Promise<Answer> {
+    return runner.query(text, parameters, true);
+  }
+
+  /** Runs one statement of a migration. */
+  async migrateBy(session: Session, statement: string): Promise<void> {
+    await session.run(raw(statement));
   }
 
   /** Keeps a connection's failure from ending the process. */

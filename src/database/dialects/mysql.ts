@@ -1,10 +1,14 @@
 import type { DataSource, QueryRunner } from 'typeorm';
 import { distinct } from '../../common/collections.js';
+import { settlesWithin } from '../../common/waiting.js';
+import { MYSQL_RIGHTS } from '../rights/mysql-rights.js';
 import type { Session } from '../session.js';
 import { join, raw, sql, type Sql, type SqlValue } from '../sql.js';
 import { failureOf, WebhookStorageError, type StorageFailure } from '../storage-error.js';
+import type { NewColumn } from './alteration.js';
 import {
   assign,
+  CANCEL_WAIT_MS,
   columnDefinitions,
   CONNECT_TIMEOUT_MS,
   OWN_POOL_SIZE,
@@ -15,6 +19,8 @@ import {
   type TableDefinition,
   type UpdateEach,
 } from './dialect.js';
+import { alterBetweenTransactions } from './mysql-alter.js';
+import { killIfRunning, runningStatement, type MysqlConnection } from './mysql-kill.js';
 import { MYSQL_POOL } from './pool-access.js';
 import { StepwiseDialect } from './stepwise.js';
 
@@ -43,6 +49,7 @@ export class MysqlDialect extends StepwiseDialect {
   readonly name = 'mysql';
   readonly columnTypes = TYPES;
   override readonly poolAccess = MYSQL_POOL;
+  override readonly rights = MYSQL_RIGHTS;
   readonly now = raw("(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)");
   readonly begin = 'START TRANSACTION';
   private readonly prepared = new WeakSet<object>();
@@ -89,7 +96,11 @@ export class MysqlDialect extends StepwiseDialect {
   }
 
   protected async abandon(runner: QueryRunner): Promise<void> {
-    ((await runner.connect()) as { destroy(): void }).destroy();
+    const connection = (await runner.connect()) as MysqlConnection;
+    const statement = runningStatement(connection);
+    connection.destroy();
+    const killing = statement && this.aside?.((session) => killIfRunning(session, connection.threadId, statement));
+    if (killing) await settlesWithin(killing, CANCEL_WAIT_MS);
   }
 
   classify({ code, sqlState }: { code?: unknown; sqlState?: unknown }): StorageFailure {
@@ -111,6 +122,20 @@ export class MysqlDialect extends StepwiseDialect {
     return [
       `CREATE TABLE IF NOT EXISTS ${this.qualify(table.name)} (\n  ${parts}\n) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin`,
     ];
+  }
+
+  addColumns(columns: readonly NewColumn[]): string[] {
+    return this.alter(columns, ({ name, type }) => `ADD COLUMN ${name} ${TYPES[type]}, ALGORITHM = INSTANT`);
+  }
+
+  dropColumns(columns: readonly NewColumn[]): string[] {
+    return this.alter(columns, ({ name }) => `DROP COLUMN ${name}`);
+  }
+
+  override migrateBy(session: Session, statement: string): Promise<void> {
+    return statement.startsWith('ALTER TABLE')
+      ? alterBetweenTransactions(session, statement)
+      : super.migrateBy(session, statement);
   }
 
   async withMigrationLock(session: Session, work: () => Promise<void>): Promise<void> {
@@ -182,6 +207,14 @@ export class MysqlDialect extends StepwiseDialect {
 
   protected updateJoined<Item>({ table, set }: UpdateEach<Item>, given: Sql, matching: Sql): Sql {
     return sql`UPDATE ${table} t, ${given} v SET ${assign(set, 't.')} WHERE ${matching}`;
+  }
+
+  private alter(columns: readonly NewColumn[], change: (column: NewColumn) => string): string[] {
+    return [
+      'SET @hookline_lock_wait = @@lock_wait_timeout, lock_wait_timeout = 1',
+      ...columns.map((column) => `ALTER TABLE ${this.qualify(column.table)} ${change(column)}`),
+      'SET lock_wait_timeout = @hookline_lock_wait',
+    ];
   }
 
   /**

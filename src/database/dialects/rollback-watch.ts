@@ -13,6 +13,7 @@ type Callback = (error: Error | null, result?: { serverStatus?: number }, ...res
 
 interface MysqlConnection {
   query(...parameters: unknown[]): unknown;
+  destroy(): void;
 }
 
 /** The bit of MySQL's status flags that says a transaction is open. */
@@ -63,8 +64,10 @@ function watchMysql(runner: QueryRunner): RollbackWatch {
       previous = previous.then(() => new Promise((done) => send(connection, parameters, callback, done)));
       return undefined;
     };
+    // The pool frees a destroyed connection's place only if it is told of the very object that it made.
+    const own = { query, destroy: (): void => connection.destroy() };
     return new Proxy(connection, {
-      get: (target, key): unknown => (key === 'query' ? query : Reflect.get(target, key)),
+      get: (target, key): unknown => Reflect.get(Object.hasOwn(own, key) ? own : target, key),
     });
   };
   return () => lost;

@@ -3,6 +3,7 @@ import type { DataSource } from 'typeorm';
 import type { Session } from '../session.js';
 import { join, raw, sql, type Sql, type SqlValue } from '../sql.js';
 import type { StorageFailure } from '../storage-error.js';
+import type { NewColumn } from './alteration.js';
 import {
   assign,
   columnDefinitions,
@@ -91,6 +92,14 @@ export class SqliteDialect extends StepwiseDialect {
   createTable(table: TableDefinition): string[] {
     const columns = columnDefinitions(table, TYPES).join(',\n  ');
     return [`CREATE TABLE IF NOT EXISTS ${table.name} (\n  ${columns}\n)`, ...indexStatements(table, table.name)];
+  }
+
+  addColumns(columns: readonly NewColumn[]): string[] {
+    return columns.map(({ table, name, type }) => `ALTER TABLE ${table} ADD COLUMN ${name} ${TYPES[type]}`);
+  }
+
+  dropColumns(columns: readonly NewColumn[]): string[] {
+    return columns.map(({ table, name }) => `ALTER TABLE ${table} DROP COLUMN ${name}`);
   }
 
   withMigrationLock(session: Session, work: () => Promise<void>): Promise<void> {

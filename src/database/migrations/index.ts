@@ -2,8 +2,9 @@ import type { MigrationInterface, QueryRunner } from 'typeorm';
 import type { Dialect } from '../dialects/dialect.js';
 import { dialectFor } from '../dialects/index.js';
 import { Session } from '../session.js';
-import { raw, sql } from '../sql.js';
+import { sql } from '../sql.js';
 import { TABLE_PREFIX } from '../tables.js';
+import { revokeApiRoles } from './api-roles.js';
 import { closeEventProcedure, FIRST_FORMAT } from './first-format.js';
 import { NEW_COLUMNS, NEW_TABLES } from './second-format.js';
 
@@ -34,16 +35,16 @@ const MIGRATIONS: readonly Migration[] = [
     name: 'HooklineSecondFormat1799107200000',
     up: (dialect) => [
       ...NEW_TABLES.flatMap((table) => dialect.createTable(table)),
-      ...NEW_COLUMNS.map(
-        ({ table, name, type }) =>
-          `ALTER TABLE ${dialect.qualify(table)} ADD COLUMN ${name} ${dialect.columnTypes[type]}`,
-      ),
+      ...revokeApiRoles(dialect),
+      // Last, because on PostgreSQL the altered tables stay locked until the commit.
+      ...dialect.addColumns(NEW_COLUMNS),
       `UPDATE ${dialect.qualify('hookline_meta')} SET value = '2' WHERE name = 'format'`,
     ],
     down: (dialect) => [
-      ...NEW_COLUMNS.map(({ table, name }) => `ALTER TABLE ${dialect.qualify(table)} DROP COLUMN ${name}`),
-      ...NEW_TABLES.map((table) => `DROP TABLE IF EXISTS ${dialect.qualify(table.name)}`),
+      // First, so that tables on which this was cut off do not pass for whole ones.
       `UPDATE ${dialect.qualify('hookline_meta')} SET value = '1' WHERE name = 'format'`,
+      ...dialect.dropColumns(NEW_COLUMNS),
+      ...NEW_TABLES.map((table) => `DROP TABLE IF EXISTS ${dialect.qualify(table.name)}`),
     ],
   },
 ];
@@ -52,8 +53,8 @@ export const FORMAT_VERSION = MIGRATIONS.length;
 
 /** The format of the stored tables, or 0 when there are none. */
 export async function storedFormat(session: Session): Promise<number> {
-  const { schema, tables } = session.dialect;
-  if (!(await session.runner.hasTable(`${schema === undefined ? '' : `${schema}.`}${TABLE_PREFIX}meta`))) return 0;
+  const { rights, tables } = session.dialect;
+  if (!(await (rights?.hasTables(session) ?? session.runner.hasTable(`${TABLE_PREFIX}meta`)))) return 0;
   const [row] = await session.rows<{ value: string }>(sql`SELECT value FROM ${tables.meta} WHERE name = 'format'`);
   return Number(row?.value ?? 0);
 }
@@ -69,10 +70,10 @@ export async function upgrade(session: Session, version = FORMAT_VERSION): Promi
   return found;
 }
 
-/** The statements that build the current format in an empty database, for a TypeORM driver type. */
-export function schemaSql(type: string, schema?: string): string[] {
+/** The statements that lead to the current format, by default from an empty database, for a TypeORM driver type. */
+export function schemaSql(type: string, schema?: string, from = 0): string[] {
   const dialect = dialectFor({ type }, schema);
-  return MIGRATIONS.flatMap((migration) => migration.up(dialect));
+  return MIGRATIONS.slice(from).flatMap((migration) => migration.up(dialect));
 }
 
 /** TypeORM migrations for an app that sets `migrate: false` and a `schema`. */
@@ -101,5 +102,5 @@ export function webhookMigrationsFor({ schema }: { schema?: string }): (new () =
 export const webhookMigrations: (new () => MigrationInterface)[] = webhookMigrationsFor({});
 
 async function runAll(session: Session, statements: readonly string[]): Promise<void> {
-  for (const statement of statements) await session.run(raw(statement));
+  for (const statement of statements) await session.dialect.migrateBy(session, statement);
 }

@@ -1,13 +1,7 @@
-import type { ColumnType, TableDefinition } from '../dialects/dialect.js';
+import type { NewColumn } from '../dialects/alteration.js';
+import type { TableDefinition } from '../dialects/dialect.js';
 
 // An instance that knows only format 1 must keep working on these tables, and no large table may be rewritten.
-// So a new column is nullable and has no default.
-
-export interface NewColumn {
-  readonly table: string;
-  readonly name: string;
-  readonly type: ColumnType;
-}
 
 export const NEW_COLUMNS: readonly NewColumn[] = [
   // The request's query as JSON. NULL in a row that format 1 wrote.

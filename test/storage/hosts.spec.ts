@@ -1,2 +1,0 @@
-// One spec file, because each takes seconds to load.
-import './failover.js';
