@@ -49,6 +49,7 @@ export { WebhookDeliveries } from './sending/deliveries/webhook-deliveries.js';
 export type * from './sending/emitting/emit-types.js';
 export { WebhookDispatcher } from './sending/emitting/webhook-dispatcher.js';
 export type {
+  Disabler,
   EndpointChanges,
   EndpointFilter,
   EndpointStatus,

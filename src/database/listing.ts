@@ -73,11 +73,16 @@ class PurgeRules {
   @DateRule() before?: unknown;
 }
 
-/** A bulk action must not widen just because a value in its filter turned out undefined. `tenantOf` checks the tenant. */
-export function refuseUnset<Filter extends object>(filter: Filter): Filter {
-  const unset = Object.entries(filter).find(([name, value]) => value === undefined && name !== 'tenant')?.[0];
-  if (unset === undefined) return filter;
-  throw new WebhookInputError(`filter.${unset} is undefined. Give it a value, or leave the key out to match all.`);
+/**
+ * A bulk action must not widen by mistake: because a value turned out undefined, or because the filter is a promise or a
+ * list, which has no keys. `tenantOf` checks the tenant.
+ */
+export function checkBulkFilter<Filter extends object>(filter: Filter): Filter {
+  if (Object.prototype.toString.call(filter) !== '[object Object]')
+    throw new WebhookInputError('filter must be an object, such as { ids }.');
+  const unset = Object.entries(filter).find(([name, value]) => value == null && name !== 'tenant');
+  if (!unset) return filter;
+  throw new WebhookInputError(`filter.${unset[0]} is ${unset[1]}. Give it a value, or leave the key out to match all.`);
 }
 
 /** Checks a purge, which must not erase everything just because its values were undefined. */
@@ -85,13 +90,10 @@ export function checkPurge(
   filter: PurgeFilter,
   confinedTo: string | undefined,
 ): CommonFilter<never> & { ids?: readonly string[] } {
-  assertValid(PurgeRules, filter, 'filter', WebhookInputError);
+  assertValid(PurgeRules, checkBulkFilter(filter), 'filter', WebhookInputError);
   const tenant = tenantOf(filter, confinedTo);
-  const unset = (['ids', 'before'] as const).some((name) => name in filter && filter[name] === undefined);
-  if (unset || (tenant ?? filter.ids ?? filter.before) === undefined) {
-    throw new WebhookInputError(
-      'purge needs at least one of tenant, ids and before, and a value for each that is named.',
-    );
+  if ((tenant ?? filter.ids ?? filter.before) === undefined) {
+    throw new WebhookInputError('purge needs at least one of tenant, ids and before.');
   }
   return { ...(tenant !== undefined && { tenant }), ...(filter.ids && { ids: filter.ids }), until: filter.before };
 }

@@ -1,4 +1,5 @@
 import { groupBy } from '../common/collections.js';
+import { readWhole, wholeLength } from '../database/body-parts.js';
 import type { Database } from '../database/database.js';
 import { raw, sql, type Sql } from '../database/sql.js';
 import { StoredContent, type StoredRequest } from './stored-content.js';
@@ -7,11 +8,15 @@ import { StoredContent, type StoredRequest } from './stored-content.js';
 export const SMALL_BODY_BYTES = 256 * 1024;
 
 /** The columns of a `ContentRow`, from the events table as `t`. */
-export const CONTENT_COLUMNS = sql`t.seq, t.request_id, ${ifSmall('t.payload')} AS payload, LENGTH(t.payload) AS byte_count`;
+export function contentColumns({ dialect }: Database): Sql {
+  const length = wholeLength(dialect, raw('t.payload'), raw('t.request_id'), raw('t.dedupe_key'));
+  return sql`t.seq, t.request_id, t.dedupe_key, ${ifSmall('t.payload')} AS payload, ${length} AS byte_count`;
+}
 
 export interface ContentRow {
   seq: number;
   request_id: string;
+  dedupe_key: string;
   payload: Buffer | null;
   byte_count: number | null;
 }
@@ -58,7 +63,7 @@ export async function readContent(
   forOneTenant: boolean,
 ): Promise<StoredContent | undefined> {
   const [row] = await db.rows<ContentRow>(
-    sql`SELECT ${CONTENT_COLUMNS} FROM ${db.tables.events} t WHERE t.seq = ${seq}`,
+    sql`SELECT ${contentColumns(db)} FROM ${db.tables.events} t WHERE t.seq = ${seq}`,
   );
   const [request] = row ? await readRequests(db, [row.request_id], forOneTenant) : [];
   return request && largeReader(db, request)(row!);
@@ -68,7 +73,8 @@ export async function readContent(
 async function readRequests(db: Database, ids: readonly string[], forOneTenant: boolean): Promise<RequestRow[]> {
   const { dialect, tables } = db;
   const requests = await db.rows<RequestRow>(sql`
-    SELECT id, headers, params, r.query, trace, ${ifSmall('body')} AS body, LENGTH(body) AS byte_count,
+    SELECT id, headers, params, r.query, trace, ${ifSmall('body')} AS body,
+      ${wholeLength(dialect, raw('r.body'), raw('r.id'))} AS byte_count,
       CASE WHEN r.query IS NULL THEN (
         SELECT COUNT(DISTINCT e.tenant_key) FROM ${tables.events} e WHERE e.batched = 1 AND e.request_id = r.id
       ) END AS tenant_count
@@ -81,15 +87,14 @@ async function readRequests(db: Database, ids: readonly string[], forOneTenant: 
 /** Fills in what `ifSmall` left out. The events of a batch share one copy of its body. */
 function largeReader(db: Database, request: RequestRow): (row: ContentRow) => Promise<StoredContent> {
   const { requests, events } = db.tables;
-  const readBytes = async (query: Sql): Promise<Buffer | null> =>
-    (await db.rows<{ body: Buffer | null }>(query))[0]?.body ?? null;
+  const { id } = request;
   let shared: Promise<Buffer | null> | undefined;
   return async (row) => {
     const body = isLarge(request)
-      ? await (shared ??= readBytes(sql`SELECT body FROM ${requests} WHERE id = ${request.id}`))
+      ? await (shared ??= readWhole(db, raw('body'), sql`${requests} WHERE id = ${id}`, { id }))
       : request.body;
     const payload = isLarge(row)
-      ? await readBytes(sql`SELECT payload AS body FROM ${events} WHERE seq = ${row.seq}`)
+      ? await readWhole(db, raw('payload'), sql`${events} WHERE seq = ${row.seq}`, { id, member: row.dedupe_key })
       : row.payload;
     return new StoredContent({ ...request, body }, payload);
   };

@@ -1,4 +1,5 @@
 import { distinct } from '../common/collections.js';
+import { dropUnusedParts } from '../database/body-parts.js';
 import type { Database } from '../database/database.js';
 import type { Assignments } from '../database/dialects/dialect.js';
 import { erase } from '../database/erasure.js';
@@ -42,7 +43,12 @@ export function purgeEvents(db: Database, seqs: readonly number[]): Promise<numb
         params = CASE WHEN id IN (${stillUsed}) THEN params ELSE '{}' END,
         query = CASE WHEN id IN (${stillUsed}) THEN query ELSE '{}' END
       WHERE ${dialect.isIn('id', requests)}`);
-    return erase(session, tables.events, which, withoutMessages, { payload: raw('NULL'), reply: raw('NULL') });
+    const purged = await erase(session, tables.events, which, withoutMessages, {
+      payload: raw('NULL'),
+      reply: raw('NULL'),
+    });
+    await dropUnusedParts(session, requests);
+    return purged;
   });
 }
 
@@ -83,6 +89,7 @@ export async function pruneEvents(db: Database): Promise<number> {
             requests.filter((id) => !kept.has(id)),
           )}`,
         );
+        await dropUnusedParts(session, requests);
         return rows.length;
       });
     }

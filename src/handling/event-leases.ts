@@ -7,7 +7,7 @@ import { changingTurns, lineUp, WAITING } from '../database/ordering.js';
 import type { Session } from '../database/session.js';
 import { appended, raw, sql, type Sql } from '../database/sql.js';
 import type { Source } from '../options/settings.js';
-import { CONTENT_COLUMNS, readContents, type ContentRow } from './claimed-content.js';
+import { contentColumns, readContents, type ContentRow } from './claimed-content.js';
 import { storedReply } from './inline-reply.js';
 import type { Job, Settlement } from './job.js';
 import { isNewer } from './versions.js';
@@ -73,7 +73,7 @@ async function claim(
         lease: sql`CASE WHEN t.turn = ${WAITING} THEN NULL ELSE ${lease} END`,
         due_at: sql`CASE WHEN t.turn = ${WAITING} THEN t.due_at ELSE ${dialect.fromNow(LEASE_MS)} END`,
       },
-      returning: sql`${CONTENT_COLUMNS}, t.status, t.event_id, t.type, t.tenant, t.created_at, t.order_key, t.turn, t.version,
+      returning: sql`${contentColumns(db)}, t.status, t.event_id, t.type, t.tenant, t.created_at, t.order_key, t.turn, t.version,
         t.attempt_count, t.try_count, t.crash_count, t.done`,
     }),
   );

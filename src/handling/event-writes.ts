@@ -1,9 +1,11 @@
 import { crc32 } from 'node:zlib';
 import { keyOf, keyOfCommon } from '../common/keys.js';
 import { tenantKey } from '../common/tenant.js';
+import { insertWithParts, type Fit, type OwnedBody } from '../database/body-parts.js';
 import type { Database } from '../database/database.js';
 import { LEASE_MS } from '../database/lease.js';
 import { requeue, WAITING } from '../database/ordering.js';
+import type { Session } from '../database/session.js';
 import { allOf, raw, sql, type Sql } from '../database/sql.js';
 import type { Source } from '../options/settings.js';
 import type { EventIdentity } from './job.js';
@@ -54,7 +56,8 @@ export function hasProviderId(eventId: string): Sql {
 /** Stores the events that are new, and the bytes of each request that has one. Gives the new rows. */
 export function insertEvents(db: Database, insertions: readonly Insertion[]): Promise<InsertedRow[]> {
   const { dialect, tables } = db;
-  return db.session((session) =>
+  const requests = [...new Set(insertions.map((row) => row.arrival.request))];
+  const insert = (session: Session, fit: Fit): Promise<InsertedRow[]> =>
     dialect.insertLinked<Insertion, StoredRequest, InsertedRow>(session, {
       parents: {
         table: tables.events,
@@ -69,7 +72,7 @@ export function insertEvents(db: Database, insertions: readonly Insertion[]): Pr
           type_key: ['text', (row) => keyOfCommon(row.event.type)],
           tenant: ['text', (row) => row.event.tenant ?? null],
           tenant_key: ['text', (row) => tenantKey(row.event.tenant)],
-          payload: ['bytes', (row) => row.content.payload],
+          payload: ['bytes', (row) => fit(row.content.payload)],
           order_key: ['text', (row) => row.orderKey],
           turn: ['integer', (row) => (row.orderKey === null ? null : WAITING)],
           version: ['text', (row) => row.version],
@@ -81,21 +84,29 @@ export function insertEvents(db: Database, insertions: readonly Insertion[]): Pr
       },
       children: {
         table: tables.requests,
-        items: [...new Set(insertions.map((row) => row.arrival.request))],
+        items: requests,
         columns: {
           id: ['text', (request) => request.id],
           headers: ['text', (request) => request.headers],
           params: ['text', (request) => request.params],
           query: ['text', (request) => request.query],
           trace: ['text', (request) => request.trace],
-          body: ['bytes', (request) => request.body],
+          body: ['bytes', (request) => fit(request.body)],
         },
       },
       unique: 'dedupe_key',
       link: ['request_id', 'id'],
       returning: sql`t.seq, t.dedupe_key, t.created_at, CASE WHEN t.source IN (SELECT name FROM ${tables.sources} WHERE paused = 1) THEN 1 ELSE 0 END AS paused_count`,
-    }),
-  );
+    });
+  const bodies = (): OwnedBody[] => [
+    ...requests.map(({ id, body }) => ({ id, bytes: body })),
+    ...insertions.map(({ content, dedupeKey }) => ({
+      id: content.request.id,
+      member: dedupeKey,
+      bytes: content.payload,
+    })),
+  ];
+  return db.session((session) => insertWithParts(session, bodies, (fit) => insert(session, fit)));
 }
 
 /**

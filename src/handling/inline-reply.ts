@@ -2,6 +2,7 @@ import { buffer } from 'node:stream/consumers';
 import { types } from 'node:util';
 import { StreamableFile } from '@nestjs/common';
 import { messageOf } from '../common/errors.js';
+import { toJson } from '../common/serialisation/to-json.js';
 import type { WebhookReply } from '../schemes/contract.js';
 import { WebhookResponse } from './webhook-response.js';
 
@@ -37,7 +38,7 @@ async function encode(value: unknown): Promise<EncodedBody> {
   const bytes = await bytesOf(value);
   if (bytes) return { type: 'application/octet-stream', body: bytes };
   const text = typeof value === 'string' ? value : builtXml(value);
-  if (text === undefined) return { type: 'application/json; charset=utf-8', body: JSON.stringify(value) };
+  if (text === undefined) return { type: 'application/json; charset=utf-8', body: toJson(value, 'It', 'reply') };
   return { type: `text/${XML_START.test(text) ? 'xml' : 'plain'}; charset=utf-8`, body: text };
 }
 

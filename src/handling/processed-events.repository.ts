@@ -7,6 +7,7 @@ import { assertValid, OneOfRule, TextRule } from '../common/validation.js';
 import type { Database } from '../database/database.js';
 import {
   BULK_BATCH,
+  checkBulkFilter,
   checkPurge,
   eachStatus,
   FilterRules,
@@ -15,7 +16,6 @@ import {
   ofTenant,
   ofType,
   pageOf,
-  refuseUnset,
   typeBranches,
   withinTimes,
   type BulkOptions,
@@ -106,8 +106,8 @@ export class ProcessedEventsRepository {
 
   /** Replays in batches, oldest first, and gives the number. By default it takes failed events, and never discarded ones. */
   async replayMany(filter: EventFilter = {}, options?: BulkOptions): Promise<number> {
-    const status = filter.status ?? 'failed';
-    return this.each(refuseUnset({ ...filter, status }), options, (seqs) => this.requeue(seqs, status, false));
+    const status = checkBulkFilter(filter).status ?? 'failed';
+    return this.each({ ...filter, status }, options, (seqs) => this.requeue(seqs, status, false));
   }
 
   /** Gives up on a failed or pending event. It becomes `ignored`, and only `replay` brings it back. */

@@ -37,7 +37,7 @@ export async function drainWebhooks(
   };
   if (await comesTrue(drained, toMs(timeout), 10)) return;
   const hint = settings.worker
-    ? 'Does every handler end, and every endpoint answer?'
+    ? 'Does every handler end, and every endpoint answer? A request that cannot be built waits too, and the log says why.'
     : 'This app has worker: false, so another one must run them.';
   throw new Error(
     `After ${timeout}, ${open.events} events and ${open.deliveries} deliveries are still due or running. ${hint}`,

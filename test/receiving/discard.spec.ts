@@ -123,3 +123,11 @@ it.each(['ids', 'eventId', 'source', 'type', 'since', 'until'])('replayMany refu
   await drainWebhooks(rig.host.app);
   expect(steps).toEqual(['quick']);
 });
+
+it.each([[[]], [new Set(['1'])], [Promise.resolve({ ids: ['1'] })], [7]])(
+  'replayMany refuses %p as its filter',
+  async (filter) => {
+    const rig = await start();
+    await expect(rig.events.replayMany(filter as object)).rejects.toThrow('filter must be an object');
+  },
+);

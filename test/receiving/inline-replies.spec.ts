@@ -1,5 +1,6 @@
 import { Readable } from 'node:stream';
 import { Controller, StreamableFile } from '@nestjs/common';
+import { Exclude } from 'class-transformer';
 import { WebhookHandler, WebhookInputError, WebhookResponse, WebhookTransaction } from 'nestjs-hookline';
 import { signWebhook } from 'nestjs-hookline/testing';
 import { EntityManager } from 'typeorm';
@@ -16,6 +17,11 @@ class MessagingResponse {
   toString() {
     return TWIML;
   }
+}
+
+class User {
+  name = 'Ann';
+  @Exclude() passwordHash = 'hash';
 }
 
 let reply: () => unknown;
@@ -54,6 +60,11 @@ describe.each(ADAPTERS)('an inline reply on %s', (adapter) => {
 
   it.each<[string, () => unknown, object]>([
     ["Twilio's builder", () => new MessagingResponse(), { type: 'text/xml; charset=utf-8', body: TWIML }],
+    [
+      'an entity, less what it excludes',
+      () => ({ user: new User() }),
+      { type: approved.type, body: '{"user":{"name":"Ann"}}' },
+    ],
     ['a Buffer', () => BYTES, bytes],
     ['a Uint8Array', () => new Uint8Array(BYTES), bytes],
     ['a stream', () => Readable.from([BYTES]), bytes],

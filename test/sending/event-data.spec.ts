@@ -123,7 +123,7 @@ describe('class instances', () => {
     const root = fileURLToPath(new URL('../..', import.meta.url));
     const contents = `
       import { Exclude } from 'class-transformer';
-      import { toJson } from './src/sending/emitting/to-json.ts';
+      import { toJson } from './src/common/serialisation/to-json.ts';
       class User { id = 1; hash = 'hunter2' }
       Exclude()(User.prototype, 'hash');
       console.log(toJson([new User()], '', ''));`;

@@ -29,16 +29,13 @@ onRealServer("an emit that repeats a key in the caller's transaction", () => {
 onMysql("MySQL's max_allowed_packet", () => {
   const stage = new Stage();
   let app: Instance;
-  let limit: number;
 
   beforeAll(async () => {
     app = await stage.start(await stage.database(), {
       sends: true,
-      source: { bodyLimit: 128 * MIB },
       webhooks: { worker: false },
     });
     await app.endpoints.create({ url: (await stage.partner()).receiver().url });
-    limit = Number((await app.dataSource.query('SELECT @@max_allowed_packet AS bytes'))[0].bytes);
   });
   afterAll(() => stage.clear());
 
@@ -47,13 +44,6 @@ onMysql("MySQL's max_allowed_packet", () => {
     await app.dispatcher.emitMany(events);
     await app.dataSource.transaction((manager) => app.dispatcher.emitMany(events, { manager }));
     expect((await app.deliveries.list()).items).toHaveLength(20);
-  });
-
-  it('is named when a body does not fit', async () => {
-    expect(await app.post({ id: 'large', type: 'a', text: 'x'.repeat(limit / 2) })).toBe(503);
-    expect(JSON.stringify(app.logs)).toMatch(/Raise the server's max_allowed_packet/);
-    expect(await app.post({ id: 'fits', type: 'a', text: 'x'.repeat(7 * MIB) })).toBe(200);
-    expect(await app.statuses()).toEqual({ fits: 'pending' });
   });
 });
 

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { parentPort } from 'node:worker_threads';
+import pg from 'pg';
 import { EmbeddedPostgres } from '../../examples/embedded-postgres/server.mjs';
 
 const idle = [];
@@ -28,7 +29,18 @@ const desk = createServer(async (request, response) => {
 });
 await once(desk.listen(0, '127.0.0.1'), 'listening');
 
+// Migrated here, or a short first spec would end while BullMQ is still loading its migrations.
+async function migrateQueue(connectionString) {
+  const { runMigrations } = await import('bullmq');
+  // BullMQ 5 has no PostgreSQL backend.
+  if (!runMigrations) return connectionString;
+  const client = new pg.Client({ connectionString });
+  await client.connect();
+  await runMigrations(client).finally(() => client.end());
+  return connectionString;
+}
+
 parentPort.postMessage({
   EMBEDDED_POOL_URL: `http://127.0.0.1:${desk.address().port}`,
-  EMBEDDED_QUEUE_URL: await borrow(),
+  EMBEDDED_QUEUE_URL: await migrateQueue(await borrow()),
 });

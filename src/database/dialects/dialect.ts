@@ -107,6 +107,11 @@ export abstract class Dialect {
     return sql`(${this.now} + ${Math.round(ms)})`;
   }
 
+  /** The most bytes of a body that one statement can carry. */
+  get largestBody(): number {
+    return Infinity;
+  }
+
   /** What the module's own data source changes in the app's options. */
   abstract ownOptions(app: DataSource): Record<string, unknown>;
   abstract appPoolSize(app: DataSource): number;

@@ -40,6 +40,8 @@ const WARY_MS = 2_000;
 const CELL_BYTES = 100;
 /** More than an INSERT takes without its rows. */
 const STATEMENT_BYTES = 1_000;
+/** Room for what stands beside a body in its row, such as a request's headers. */
+const REST_OF_ROW_BYTES = 256 * 1024;
 
 const CONTENTION = /^ER_(LOCK_DEADLOCK|LOCK_WAIT_TIMEOUT|LOCK_NOWAIT|CHECKREAD)$/;
 const REFUSAL = /^ER_(DUP_|DATA_|TRUNCATED_|SIGNAL_|NET_PACKET_|CHECK_CONSTRAINT_)/;
@@ -56,6 +58,11 @@ export class MysqlDialect extends StepwiseDialect {
   private waryUntil = 0;
   /** The server's `max_allowed_packet`. It answers a longer statement by closing the connection. */
   private packetBytes = Infinity;
+
+  /** Bytes travel as hex. */
+  override get largestBody(): number {
+    return Math.floor((this.packetBytes - REST_OF_ROW_BYTES) / 2);
+  }
 
   ownOptions(app: DataSource): Record<string, unknown> {
     const extra = app.options.extra as { resetOnRelease?: boolean } | undefined;
@@ -250,7 +257,7 @@ export class MysqlDialect extends StepwiseDialect {
       if (bytes > room) {
         throw new WebhookStorageError(
           'refused',
-          `a body is too large for it. Raise the server's max_allowed_packet from ${this.packetBytes} to at least ${bytes + STATEMENT_BYTES}, and restart the app.`,
+          `a row is too large for it. Raise the server's max_allowed_packet from ${this.packetBytes} to at least ${bytes + STATEMENT_BYTES}, and restart the app.`,
         );
       }
       if (bytes > left) {

@@ -6,7 +6,7 @@ import { sql } from '../sql.js';
 import { TABLE_PREFIX } from '../tables.js';
 import { revokeApiRoles } from './api-roles.js';
 import { closeEventProcedure, FIRST_FORMAT } from './first-format.js';
-import { NEW_COLUMNS, NEW_TABLES } from './second-format.js';
+import { NEW_COLUMNS, newTables } from './second-format.js';
 
 interface Migration {
   /** TypeORM orders migrations by the timestamp that ends their name. */
@@ -34,7 +34,7 @@ const MIGRATIONS: readonly Migration[] = [
   {
     name: 'HooklineSecondFormat1799107200000',
     up: (dialect) => [
-      ...NEW_TABLES.flatMap((table) => dialect.createTable(table)),
+      ...newTables(dialect).flatMap((table) => dialect.createTable(table)),
       ...revokeApiRoles(dialect),
       // Last, because on PostgreSQL the altered tables stay locked until the commit.
       ...dialect.addColumns(NEW_COLUMNS),
@@ -44,7 +44,7 @@ const MIGRATIONS: readonly Migration[] = [
       // First, so that tables on which this was cut off do not pass for whole ones.
       `UPDATE ${dialect.qualify('hookline_meta')} SET value = '1' WHERE name = 'format'`,
       ...dialect.dropColumns(NEW_COLUMNS),
-      ...NEW_TABLES.map((table) => `DROP TABLE IF EXISTS ${dialect.qualify(table.name)}`),
+      ...newTables(dialect).map((table) => `DROP TABLE IF EXISTS ${dialect.qualify(table.name)}`),
     ],
   },
 ];

@@ -1,5 +1,5 @@
 import { FIRST_FORMAT } from '../migrations/first-format.js';
-import { NEW_TABLES } from '../migrations/second-format.js';
+import { newTables } from '../migrations/second-format.js';
 import type { Session } from '../session.js';
 import { raw, sql, type Sql } from '../sql.js';
 import type { WebhookStorageError } from '../storage-error.js';
@@ -34,7 +34,7 @@ export const MYSQL_RIGHTS: Rights = {
     (await attempt(session, sql`SELECT 1 FROM ${session.dialect.tables.meta} WHERE 1 = 0`)) !== 'absent',
 
   async missing(session) {
-    for (const { name, columns } of [...FIRST_FORMAT, ...NEW_TABLES]) {
+    for (const { name, columns } of [...FIRST_FORMAT, ...newTables(session.dialect)]) {
       const [table, column] = [session.dialect.qualify(name), Object.keys(columns)[0]!];
       // REPLACE needs both INSERT and DELETE.
       for (const statement of [

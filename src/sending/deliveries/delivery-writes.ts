@@ -1,5 +1,6 @@
 import { distinct } from '../../common/collections.js';
 import { toJsonLine } from '../../common/json-lines.js';
+import { dropUnusedParts } from '../../database/body-parts.js';
 import type { Database } from '../../database/database.js';
 import { erase } from '../../database/erasure.js';
 import { BULK_BATCH } from '../../database/listing.js';
@@ -109,9 +110,12 @@ export async function purgeDeliveries(db: Database, seqs: readonly number[]): Pr
   let total = 0;
   for (let count; (count = await db.transaction((session) => eraseReplies(session, messages))) > 0;) total += count;
   // Last, so that no open delivery is ever without its body.
-  await db.run(
-    sql`UPDATE ${tables.messages} SET body = NULL, sealed = NULL WHERE ${dialect.isIn('id', messages)} AND body IS NOT NULL`,
-  );
+  await db.transaction(async (session) => {
+    await session.run(
+      sql`UPDATE ${tables.messages} SET body = NULL, sealed = NULL WHERE ${dialect.isIn('id', messages)} AND body IS NOT NULL`,
+    );
+    await dropUnusedParts(session, messages);
+  });
   return total;
 }
 
@@ -154,14 +158,16 @@ export async function pruneDeliveries(db: Database, retentionMs: number): Promis
           )}`,
         ),
       );
+      const messages = distinct(rows.map((row) => row.message_id));
       const unused = sql`(SELECT d.seq FROM ${tables.deliveries} d WHERE d.message_id = t.id LIMIT 1) IS NULL`;
       await dialect.deleteSome(
         session,
         tables.messages,
         'id',
-        sql`${dialect.isIn('id', distinct(rows.map((row) => row.message_id)))} AND ${unused}`,
+        sql`${dialect.isIn('id', messages)} AND ${unused}`,
         BULK_BATCH,
       );
+      await dropUnusedParts(session, messages);
       return rows.length;
     });
   }

@@ -5,6 +5,7 @@ import { isId, seqOf } from '../../common/keys.js';
 import { tenantOf } from '../../common/tenant.js';
 import { assertValid } from '../../common/validation.js';
 import {
+  checkBulkFilter,
   checkPurge,
   dateOf,
   eachStatus,
@@ -12,7 +13,6 @@ import {
   ofTenant,
   ofType,
   pageOf,
-  refuseUnset,
   typeBranches,
   withinTimes,
   type BulkOptions,
@@ -25,6 +25,7 @@ import { allOf, sql, type Sql } from '../../database/sql.js';
 import type { OneOffTarget } from '../emitting/emit-types.js';
 import type { EndpointSettings } from '../endpoints/endpoint.js';
 import { endpointIdOf, outlastReadAhead, resumeLanes } from '../lanes/lane-store.js';
+import { wholeBody } from '../lanes/message-cache.js';
 import { required } from '../required-sender.js';
 import type { SecretBox } from '../secret-box.js';
 import type { Sender } from '../sender.js';
@@ -87,7 +88,7 @@ export class WebhookDeliveries {
     return {
       ...deliveryFrom(row),
       url: target?.url ?? null,
-      payload: JSON.parse(stored?.body?.toString() ?? 'null'),
+      payload: JSON.parse((await wholeBody(db, row.message_id, stored?.body ?? null))?.toString() ?? 'null'),
       attempts: fromJsonLines<AttemptRecord>(row.history).map((attempt, index) => ({
         number: index + 1,
         startedAt: new Date(attempt.at),
@@ -112,8 +113,7 @@ export class WebhookDeliveries {
   /** Replays in batches, oldest first, and gives the number. Without a `status` it takes the failed deliveries. */
   async replayMany(filter: DeliveryFilter = {}, options?: BulkOptions): Promise<number> {
     const { sender } = this;
-    assertValid(DeliveryFilterRules, filter, 'filter', WebhookInputError);
-    const status = refuseUnset(filter).status ?? 'failed';
+    const status = checkBulkFilter(filter).status ?? 'failed';
     const replay = async (seqs: number[]): Promise<number> => {
       const lanes = await replayDeliveries(sender.db, seqs, status);
       await resumeLanes(sender.db, distinct(lanes));
@@ -129,9 +129,7 @@ export class WebhookDeliveries {
     const filter = typeof which === 'string' ? { ids: [(await this.mustGet(which)).id] } : which;
     const cancel = (seqs: number[]): Promise<number> =>
       db.retrying((session) => cancelDeliveries(session, db.dialect.isIn('seq', seqs)));
-    const selection = await this.select(filter, ['pending', 'held']);
-    refuseUnset(filter);
-    return this.withdraw(selection, cancel, options);
+    return this.withdraw(await this.select(checkBulkFilter(filter), ['pending', 'held']), cancel, options);
   }
 
   /** Erases bodies, one-off targets and replies, keeps idempotency keys, and gives the number. Open deliveries are cancelled. */

@@ -4,7 +4,7 @@ import { tenantOf } from '../../common/tenant.js';
 import { isTypePattern, isWildcard } from '../../common/type-patterns.js';
 import type { Subscriber } from '../endpoints/subscriptions.js';
 import type { OneOffTarget, OutgoingEvent } from './emit-types.js';
-import { toJson } from './to-json.js';
+import { toJson } from '../../common/serialisation/to-json.js';
 
 const EVENT_FIELDS = ['type', 'data', 'tenant', 'idempotencyKey', 'orderingKey', 'to'];
 const CALL_MIB = 64;

@@ -3,6 +3,7 @@ import { chunks, distinct } from '../../common/collections.js';
 import { WebhookInputError } from '../../common/errors.js';
 import { keyOf, keyOfCommon } from '../../common/keys.js';
 import { tenantKey } from '../../common/tenant.js';
+import { dropUnusedParts, insertWithParts, type Fit, type OwnedBody } from '../../database/body-parts.js';
 import type { Database } from '../../database/database.js';
 import { GroupCommit } from '../../database/group-commit.js';
 import { WAITING } from '../../database/ordering.js';
@@ -92,7 +93,11 @@ export class Outbox {
     const statements = splitForStatements(plans);
     const stored = new Set<string>();
     const insertAll = async (): Promise<void> => {
-      for (const statement of statements) for (const { id } of await this.insert(session, statement)) stored.add(id);
+      for (const statement of statements) {
+        const bodies = (): OwnedBody[] => statement.map(({ message }) => ({ id: message.id, bytes: message.body }));
+        const rows = await insertWithParts(session, bodies, (fit) => this.insert(session, statement, fit));
+        for (const { id } of rows) stored.add(id);
+      }
     };
     await (statements.length > 1 ? session.atomically(insertAll) : insertAll());
 
@@ -110,7 +115,7 @@ export class Outbox {
     return { results, lanes };
   }
 
-  private insert(session: Session, plans: readonly Planned[]): Promise<{ id: string }[]> {
+  private insert(session: Session, plans: readonly Planned[], fit: Fit): Promise<{ id: string }[]> {
     const { dialect, tables } = this.db;
     const deliveries = plans.flatMap(({ message, recipients }) => {
       const [typeKey, ofTenant] = [keyOfCommon(message.type), tenantKey(message.tenant)];
@@ -126,7 +131,7 @@ export class Outbox {
           delivery_count: ['integer', ({ recipients }) => recipients.length],
           // A message goes when its last delivery does. One that has none is kept only for its key.
           expires_at: ['time', ({ recipients }) => (recipients.length === 0 ? this.retentionMs : null)],
-          body: ['bytes', ({ message, recipients }) => (recipients.length === 0 ? null : message.body)],
+          body: ['bytes', ({ message, recipients }) => (recipients.length === 0 ? null : fit(message.body))],
           trace: ['text', ({ message }) => message.trace],
           sealed: ['text', ({ message }) => message.sealed ?? null],
         },
@@ -171,6 +176,7 @@ async function takeBack(session: Session, messages: readonly Message[]): Promise
     const ids = batch.map(({ id }) => id);
     await session.run(sql`DELETE FROM ${dialect.tables.deliveries} WHERE ${dialect.isIn('message_id', ids)}`);
     await session.run(sql`DELETE FROM ${dialect.tables.messages} WHERE ${dialect.isIn('id', ids)}`);
+    await dropUnusedParts(session, ids);
   }
 }
 

@@ -1,3 +1,4 @@
+import { distinct } from '../../common/collections.js';
 import { LEASE_MS } from '../../database/lease.js';
 import { READ_AHEAD_MS, SHORT_PAUSE_MS, type DueDelivery, type LaneRow, type LaneState } from './lane-store.js';
 import type { StoredMessage } from './message-cache.js';
@@ -28,7 +29,7 @@ export class Lane implements LaneState {
   /** Decrypts on first use, and throws when it cannot. Absent on a one-off lane, where each message has its own. */
   destination: (() => Destination) | undefined;
   /** Being sent, or sent and not recorded yet. */
-  readonly taken = new Set<number>();
+  readonly taken = new Map<number, DueDelivery>();
   inFlight = 0;
   /** Whether due deliveries may be waiting in the database. */
   hasMore = true;
@@ -123,7 +124,11 @@ export class Lane implements LaneState {
 
   /** Replaces what was read before. */
   load(parcels: Parcel[], readAt: number): void {
-    this.parcels = parcels.filter(({ delivery }) => !this.taken.has(delivery.seq)).reverse();
+    // A delivery that is cancelled during its request passes its key's turn on at once, but the next must still wait.
+    const busyKeys = new Set(distinct([...this.taken.values()].map((delivery) => delivery.order_key)));
+    this.parcels = parcels
+      .filter(({ delivery: { seq, order_key: key } }) => !this.taken.has(seq) && !(key !== null && busyKeys.has(key)))
+      .reverse();
     // However slow the read was, it is the newest there is.
     this.freshUntil = Math.max(readAt + READ_AHEAD_MS, performance.now() + 5);
     this.startedSinceRead = 0;
@@ -137,7 +142,7 @@ export class Lane implements LaneState {
     if (!parcel) return undefined;
     const { spacingMs } = this.rules;
     if (spacingMs > 0) this.resumeAt = Math.max(this.resumeAt, now - CATCH_UP_MS) + spacingMs;
-    this.taken.add(parcel.delivery.seq);
+    this.taken.set(parcel.delivery.seq, parcel.delivery);
     this.inFlight++;
     this.startedSinceRead++;
     return parcel;

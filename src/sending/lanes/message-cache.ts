@@ -1,6 +1,7 @@
 import { chunks, distinct } from '../../common/collections.js';
+import { mayHaveParts, readWhole } from '../../database/body-parts.js';
 import type { Database } from '../../database/database.js';
-import { sql } from '../../database/sql.js';
+import { raw, sql } from '../../database/sql.js';
 
 const CACHE_BYTES = 32 * 1024 * 1024;
 const ENTRY_BYTES = 512;
@@ -11,6 +12,13 @@ export interface StoredMessage {
   readonly trace: string | null;
   readonly sealed?: string | null;
   readonly delivery_count: number;
+}
+
+/** A message's body, given what its own column holds. */
+export async function wholeBody(db: Database, id: string, stored: Buffer | null): Promise<Buffer | null> {
+  return mayHaveParts(db, stored)
+    ? readWhole(db, raw('body'), sql`${db.tables.messages} WHERE id = ${id}`, { id })
+    : stored;
 }
 
 /** Recent bodies, so that a fan-out or a fresh emit is not read back. A message never changes, so none goes stale. */
@@ -46,9 +54,12 @@ export class MessageCache {
       else missing.push(id);
     }
     for (const batch of chunks(distinct(missing), 1_000)) {
-      for (const message of await this.db.rows<StoredMessage>(
+      for (const row of await this.db.rows<StoredMessage>(
         sql`SELECT id, body, trace, sealed, delivery_count FROM ${tables.messages} WHERE ${dialect.isIn('id', batch)} AND body IS NOT NULL`,
       )) {
+        const body = await wholeBody(this.db, row.id, row.body);
+        if (!body) continue;
+        const message = { ...row, body };
         this.add(message);
         found.set(message.id, message);
       }

@@ -3,7 +3,7 @@ import { types } from 'node:util';
 import type { DeliveryProfile, OutboundOptions, ProfileMessage } from '../../options/outbound-options.js';
 import { standardSignature } from '../../schemes/standard-webhooks.js';
 import type { OneOffTarget } from '../emitting/emit-types.js';
-import { toJson } from '../emitting/to-json.js';
+import { toJson } from '../../common/serialisation/to-json.js';
 import type { SecretBox } from '../secret-box.js';
 import { checkCustomHeaders, type OutgoingRequest } from '../transport/index.js';
 import type { Lane, Parcel } from './lane.js';

@@ -1,6 +1,6 @@
 import { types } from 'node:util';
-import { messageOf, WebhookInputError } from '../../common/errors.js';
-import { isRecord } from '../../common/validation.js';
+import { messageOf, WebhookInputError } from '../errors.js';
+import { isRecord } from '../validation.js';
 import { decorated, fieldsOf, hasToJson, type Fields } from './class-fields.js';
 
 const LONGEST_PATH = 300;

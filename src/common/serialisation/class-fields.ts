@@ -1,6 +1,6 @@
 import { Exclude, instanceToPlain, TransformationType } from 'class-transformer';
 import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
-import { isRecord } from '../../common/validation.js';
+import { isRecord } from '../validation.js';
 
 export type Fields = Record<string, unknown>;
 
