@@ -13,7 +13,7 @@ function repeat(response, everyMs, act) {
   response.on('close', () => clearInterval(timer));
 }
 
-/** How an endpoint answers. Each says whether its answer is a 2xx. */
+/** How an endpoint answers. Each says whether it sends a 2xx status line. */
 const MANNERS = {
   answer(response) {
     response.writeHead(204).end();
@@ -28,11 +28,16 @@ const MANNERS = {
     response.socket?.resetAndDestroy();
     return false;
   },
+  'never-final'(response) {
+    const { socket } = response;
+    repeat(response, 100, () => socket?.write('HTTP/1.1 100 Continue\r\n\r\n'));
+    return false;
+  },
   'trickle-head'(response) {
     const { socket } = response;
     socket?.write('HTTP/1.1 200 OK\r\nx-slow: ');
     repeat(response, 100, () => socket?.write('z'));
-    return false;
+    return true;
   },
   'trickle-body'(response) {
     response.writeHead(200).flushHeaders();

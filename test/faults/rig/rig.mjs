@@ -16,7 +16,7 @@ const GIVE_UP_MS = 90_000;
 
 export const LOAD_TYPES = times(12, (index) => `load.${index}`);
 /** Their endpoints give up soon, so that a misbehaving one does not take minutes to fail. */
-export const HASTY_TYPES = times(5, (index) => `hasty.${index}`);
+export const HASTY_TYPES = times(6, (index) => `hasty.${index}`);
 export const SPARE_TYPE = 'spare';
 
 export function signed(body) {

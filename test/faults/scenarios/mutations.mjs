@@ -36,8 +36,8 @@ export default [
     'a fence removed from the mark of progress',
     {
       file: 'src/handling/event-leases.ts',
-      find: 'sql`seq = ${job.seq} AND lease = ${job.lease}`',
-      replace: 'sql`seq = ${job.seq}`',
+      find: "seq = ${job.seq} AND lease = ${job.lease} AND status = 'pending'",
+      replace: 'seq = ${job.seq}',
     },
     (rig) => freezePastLease(rig, 'transactional.first'),
     'effect repeated',

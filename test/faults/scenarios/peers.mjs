@@ -11,7 +11,8 @@ export const BAD_HANDLERS = [
   { behaviour: 'hang', type: 'transactional', fails: true },
   { behaviour: 'late-write', type: 'transactional', retried: true },
 ];
-export const BAD_MANNERS = ['hang', 'reset', 'trickle-head', 'trickle-body', 'endless'];
+const FAILING_MANNERS = ['hang', 'reset', 'never-final'];
+export const BAD_MANNERS = [...FAILING_MANNERS, 'trickle-head', 'trickle-body', 'endless'];
 
 export const sendHasty = (rig, fields) => rig.send(rig.ledger.addEvent({ source: 'hasty', ...fields }));
 
@@ -113,7 +114,7 @@ export default [
         const wanted = BAD_MANNERS.flatMap((manner, index) => {
           const type = HASTY_TYPES[index];
           customers.manners.set(type, manner);
-          return times(2, () => ({ type, fails: !['trickle-body', 'endless'].includes(manner) }));
+          return times(2, () => ({ type, fails: FAILING_MANNERS.includes(manner) }));
         });
         const from = now();
         const messages = await rig.emit(wanted);
