@@ -24,7 +24,7 @@ onRealServer('a handler that times out while its statement waits', () => {
     const locked: string[] = [];
     const app = await stage.start(reached, {
       typeorm,
-      source: { handlerTimeout: '700ms', retrySchedule: [] },
+      source: { handlerTimeout: '1500ms', retrySchedule: [] },
       controllers: [
         transactional(async (manager, { id, type }) => {
           if (type === 'quick') return;

@@ -6,6 +6,8 @@ import { LOOPBACK, SOURCE } from './contents.js';
 
 export const ENDPOINT_SECRET = `whsec_${Buffer.alloc(24, 9).toString('base64')}`;
 export const AWKWARD_TEXT = 'Zoë 🎉 \'single\' "double" \\ \u0000 ;\n';
+/** On MySQL, makes a body that is stored in parts. */
+export const PADDING = 'x'.repeat(400_000);
 
 /** The longest there is. `loadDump` keeps the rows from ageing past it. */
 const FOR_EVER = '3650d';

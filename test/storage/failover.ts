@@ -41,7 +41,7 @@ onRealServer('connections to a read-only node', () => {
     await (await stage.connect(database)).query('CREATE TABLE effects (id varchar(20))');
     const app = await stage.start(database, {
       sends: true,
-      typeorm: { driver } as object,
+      typeorm: { driver, connectorPackage: 'mysql2' } as object,
       source: { retrySchedule: [] },
       webhooks,
       controllers: [transactional((manager, { id }) => manager.query(`INSERT INTO effects VALUES ('${id}')`))],

@@ -4,7 +4,14 @@ import { readFileSync } from 'node:fs';
 import { Webhook } from 'standardwebhooks';
 import type { DataSource } from 'typeorm';
 import { rowsOf, structureOf } from './contents.js';
-import { AWKWARD_TEXT, DUMPED_OUTBOUND, DUMPED_SOURCES, dumpedControllers, ENDPOINT_SECRET } from './dumped-app.js';
+import {
+  AWKWARD_TEXT,
+  DUMPED_OUTBOUND,
+  DUMPED_SOURCES,
+  dumpedControllers,
+  ENDPOINT_SECRET,
+  PADDING,
+} from './dumped-app.js';
 import { dialect, range, useStage } from './stage.js';
 
 const AGE_MS = 2 * 3_600_000;
@@ -73,6 +80,8 @@ describe.each(range(webhookMigrations.length).map((index) => index + 1))('a dump
     ]);
     expect(await reader.find('processed')).toMatchObject({ payload: { note: AWKWARD_TEXT }, attemptCount: 1 });
     expect((await reader.find('processed')).query).toEqual(format === 1 ? {} : { till: '7' });
+    if (format > 1 && dialect === 'mysql')
+      expect((await reader.find('processed')).payload).toHaveProperty('padding', PADDING);
     expect(await reader.find('failed')).toMatchObject({
       attempts: [{ errors: [{ handler: 'Shop.book', message: 'No such order.' }] }],
     });

@@ -10,13 +10,24 @@ import { startApp } from '../support/app.js';
 import { startPartner } from '../support/partner.js';
 import { startMariaDb, startPostgres, startRedis } from '../support/servers.mjs';
 import { dialectOf, rowsOf } from './contents.js';
-import { AWKWARD_TEXT, DUMPED_OUTBOUND, DUMPED_SOURCES, dumpedControllers, ENDPOINT_SECRET } from './dumped-app.js';
+import {
+  AWKWARD_TEXT,
+  DUMPED_OUTBOUND,
+  DUMPED_SOURCES,
+  dumpedControllers,
+  ENDPOINT_SECRET,
+  PADDING,
+} from './dumped-app.js';
 
 const LAST_RELEASED_FORMAT = 1;
 
 export async function writeDumps(folder: URL) {
   assert.ok(FORMAT_VERSION > LAST_RELEASED_FORMAT, 'The dumps of a released format must not change.');
-  const [postgres, mariadb, redis] = await Promise.all([startPostgres(), startMariaDb(), startRedis()]);
+  const [postgres, mariadb, redis] = await Promise.all([
+    startPostgres(),
+    startMariaDb({ settings: { 'max-allowed-packet': '1M' } }),
+    startRedis(),
+  ]);
   const scratch = mkdtempSync(join(tmpdir(), 'hookline-dump-'));
   const databases: DataSourceOptions[] = [
     { type: 'postgres', url: postgres.url },
@@ -52,7 +63,8 @@ async function fill(options: DataSourceOptions, connection: object) {
   };
   const idOf = async (eventId: string) => (await events.list({ eventId })).items[0].id;
 
-  await post('shop', { id: 'processed', type: 'order.paid', tenant: 'acme', note: AWKWARD_TEXT }, '?till=7');
+  const padding = options.type === 'mariadb' ? PADDING : undefined;
+  await post('shop', { id: 'processed', type: 'order.paid', tenant: 'acme', note: AWKWARD_TEXT, padding }, '?till=7');
   await post('shop', { id: 'ignored', type: 'unheard.of' });
   await post('shop', { id: 'failed', type: 'order.paid', hopeless: true });
   await post('shop', { id: 'discarded', type: 'order.paid', hopeless: true });
@@ -96,13 +108,22 @@ async function fill(options: DataSourceOptions, connection: object) {
   partner.close();
 }
 
+/** Keeps the padding from filling the dump. */
+function hexLiteral(bytes: Buffer): string {
+  const literal = `X'${bytes.toString('hex')}'`;
+  const run = /x{1000,}/.exec(bytes.toString('latin1'));
+  if (!run) return literal;
+  const around = [bytes.subarray(0, run.index), bytes.subarray(run.index + run[0].length)].map(hexLiteral);
+  return `CONCAT(${around[0]}, REPEAT(X'78', ${run[0].length}), ${around[1]})`;
+}
+
 async function dump(options: DataSourceOptions) {
   const dialect = dialectOf(options.type);
   const dataSource = await new DataSource(options).initialize();
   const literal = (column: string, value: unknown): string => {
     if (value === null || typeof value === 'number') return String(value ?? 'NULL');
     if (Buffer.isBuffer(value) && /^(body|payload)$/.test(column))
-      return dialect === 'postgres' ? `'\\x${value.toString('hex')}'` : `X'${value.toString('hex')}'`;
+      return dialect === 'postgres' ? `'\\x${value.toString('hex')}'` : hexLiteral(value);
     const text = String(value).replaceAll("'", "''");
     return `'${dialect === 'mysql' ? text.replaceAll('\\', '\\\\') : text}'`;
   };
