@@ -1,6 +1,7 @@
 import { promisify } from 'node:util';
 import { brotliDecompress, unzip } from 'node:zlib';
 import { WebhookRejection } from '../schemes/rejection.js';
+import { SMALL_BYTES } from './chunks.js';
 
 const INFLATERS = new Map([
   ['gzip', promisify(unzip)],
@@ -32,10 +33,12 @@ export async function inflate(
   compressions: readonly string[],
   limit: number,
 ): Promise<Buffer | undefined> {
+  // Each chunk is a trip to another thread, so a large body gets large ones.
+  const options = { maxOutputLength: limit, chunkSize: limit > SMALL_BYTES ? 512 * 1024 : undefined };
   let bytes = packed;
   for (const compression of compressions) {
     try {
-      if (bytes.length > 0) bytes = await INFLATERS.get(compression)!(bytes, { maxOutputLength: limit });
+      if (bytes.length > 0) bytes = await INFLATERS.get(compression)!(bytes, options);
     } catch (error) {
       if ((error as { code?: string }).code === 'ERR_BUFFER_TOO_LARGE') return undefined;
       throw new WebhookRejection('unreadable-body', `The body is not valid ${compression}.`);

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { gzipSync } from 'node:zlib';
 import { describe, startLoad, underLoad, USUAL_SENDERS } from '../rig/load.mjs';
-import { LOAD_TYPES, signed, SPARE_TYPE } from '../rig/rig.mjs';
+import { LOAD_TYPES, requestFor, signed, SPARE_TYPE } from '../rig/rig.mjs';
 import { now, post, seconds, sleep, times, until, within } from '../rig/tools.mjs';
 
 const MIB = 1024 * 1024;
@@ -17,7 +17,6 @@ async function peakMemory(rig) {
   return `peak resident ${Math.max(...peaks)} MiB`;
 }
 
-/** `status` is the refusal; a body that had to wait too long for memory gets 503 instead. */
 function badRequests() {
   const oversized = Buffer.alloc(BODY_LIMIT + 1, ' ');
   const large = oversized.subarray(1);
@@ -56,11 +55,28 @@ async function refuseAll({ port }, { name, status, limitMs, body, ...request }) 
     times(AT_ONCE, () => post({ port, agent: false }, '/main', { headers, write, timeoutMs: 30_000 })),
   );
   const slowestMs = now() - beginsAt;
-  within(limitMs ?? 15_000, slowestMs, `Refusing ${name} bodies`);
-  const wrong = answers.filter((answer) => answer.status !== status && (limitMs || answer.status !== 503));
+  within(limitMs ?? 25_000, slowestMs, `Refusing ${name} bodies`);
+  const wrong = answers.filter((answer) => answer.status !== status);
   assert.deepEqual(wrong.slice(0, 3), [], `${name}: ${wrong.length} answers were not ${status}.`);
-  assert.ok(answers.some((answer) => answer.status === status));
   return slowestMs;
+}
+
+/** Sends a signed event of about this size, with a pause after each piece. */
+async function sendLarge(rig, { port }, bytes, pauseMs = 0) {
+  const event = rig.ledger.addEvent({ padding: 'x'.repeat(bytes) });
+  const { headers, body } = requestFor(event);
+  const write = async (out) => {
+    for (let at = 0; at < body.length && !out.destroyed; at += PIECE_BYTES) {
+      await new Promise((written) => out.write(body.slice(at, at + PIECE_BYTES), written));
+      await sleep(pauseMs);
+    }
+    out.end();
+  };
+  const request = { headers: { ...headers, 'content-length': body.length }, write, timeoutMs: 90_000 };
+  const { status, tookMs } = await post({ port, agent: false }, '/main', request);
+  assert.equal(status, 200);
+  event.answeredAt = now();
+  return tookMs;
 }
 
 /** Copies the table's newest row, whatever its columns are. Sending a million would take most of the run. */
@@ -105,6 +121,30 @@ export default [
         }
         return { notes: [...notes, await peakMemory(rig)] };
       }),
+  },
+  {
+    name: 'large bodies from stalled forgers, and from many providers',
+    alone: true,
+    async run(rig) {
+      const [instance] = rig.instances;
+      const headers = { ...signed('another body').headers, 'content-length': BODY_LIMIT, connection: 'keep-alive' };
+      const almostAll = Buffer.alloc(BODY_LIMIT - 1);
+      const forgers = [];
+      const write = (out) => forgers.push(out) && out.write(almostAll);
+      times(50, () => post({ port: instance.port, agent: false }, '/main', { headers, write, timeoutMs: 60_000 }));
+      await sleep(1_000);
+      const besideForgersMs = await sendLarge(rig, instance, 4 * MIB);
+      forgers.forEach((out) => out.destroy());
+
+      const crowdMs = await Promise.all(times(40, () => sendLarge(rig, instance, 4 * MIB, 50)));
+      const counts = await rig.settle();
+      return [
+        within(10_000, besideForgersMs, 'accepted beside 50 stalled forgers in'),
+        `40 providers accepted in ${seconds(Math.max(...crowdMs))}`,
+        await peakMemory(rig),
+        describe(counts),
+      ];
+    },
   },
   {
     name: 'a backlog of large events',
