@@ -9,7 +9,10 @@ export interface Recording {
   readonly chunks: Chunks;
   /** `lost` when it was given up to save memory. */
   state: 'running' | 'stopped' | 'lost';
-  stop(): void;
+  /** The request's own `emit`. */
+  readonly emit: (...parameters: unknown[]) => boolean;
+  keep(chunk: Buffer): void;
+  end(state: 'stopped' | 'lost'): void;
 }
 
 type RecordedRequest = IncomingMessage & { [RECORDING]?: Recording };
@@ -38,7 +41,6 @@ export class BodyRecorder {
       if (state === 'lost') chunks.clear();
       this.total -= counted;
     };
-    const recording: Recording = { chunks, state: 'running', stop: () => end('stopped') };
     const keep = (chunk: Buffer): void => {
       chunks.add(chunk);
       if (chunks.size > this.limit) return end('lost');
@@ -49,19 +51,23 @@ export class BodyRecorder {
       if (this.total > Math.max(BUDGET_BYTES, this.limit) || response.closed || this.isOrdinary(request)) end('lost');
     };
 
-    // A 'data' listener would start the stream, and the bytes would be gone before a parser listens.
-    const emit = request.emit as (...parameters: unknown[]) => boolean;
-    request.emit = function (this: IncomingMessage, ...parameters: unknown[]): boolean {
-      if (parameters[0] === 'data' && recording.state === 'running')
-        keep(bytesOf(parameters[1] as Buffer | string, request.readableEncoding));
-      return emit.apply(this, parameters);
-    };
+    const recording: Recording = { chunks, state: 'running', end, keep, emit: request.emit as Recording['emit'] };
     request[RECORDING] = recording;
+    // A 'data' listener would start the stream, and the bytes would be gone before a parser listens.
+    request.emit = emitAndRecord;
   }
+}
+
+/** One function for all requests: V8 keeps an object that has a method of its own alive for longer. */
+function emitAndRecord(this: RecordedRequest, ...parameters: unknown[]): boolean {
+  const recording = this[RECORDING]!;
+  if (parameters[0] === 'data' && recording.state === 'running')
+    recording.keep(bytesOf(parameters[1] as Buffer | string, this.readableEncoding));
+  return recording.emit.apply(this, parameters);
 }
 
 /** Ends a request's recording, if it has one, and gives it. */
 export function takeRecording(request: RecordedRequest): Recording | undefined {
-  request[RECORDING]?.stop();
+  request[RECORDING]?.end('stopped');
   return request[RECORDING];
 }

@@ -33,10 +33,14 @@ export interface Verification {
 
 export interface HostRequest {
   [EXCHANGE]?: Exchange;
-  [CAPTURE_NOW]?: (mark: RouteMark) => Promise<boolean>;
+  [CAPTURE_NOW]?: () => Promise<boolean>;
   params?: unknown;
   body?: unknown;
   rawBody?: Buffer;
+}
+
+export function isCapturedFor({ [EXCHANGE]: exchange }: HostRequest, mark: RouteMark): boolean {
+  return exchange !== undefined && exchange.source?.name === mark.source;
 }
 
 /**
@@ -44,9 +48,11 @@ export interface HostRequest {
  * Fails closed on a route that has no mark.
  */
 export async function exchangeOf(request: HostRequest, mark: RouteMark | undefined): Promise<Exchange | undefined> {
-  const exchange = request[EXCHANGE];
-  if (mark && exchange && exchange.source?.name === mark.source) return exchange;
-  if (mark && request[CAPTURE_NOW]) return (await request[CAPTURE_NOW](mark)) ? request[EXCHANGE] : undefined;
+  if (mark && isCapturedFor(request, mark)) return request[EXCHANGE];
+  if (mark && request[CAPTURE_NOW]) {
+    if (!(await request[CAPTURE_NOW]())) return undefined;
+    if (isCapturedFor(request, mark)) return request[EXCHANGE];
+  }
   throw new Error(
     'The bytes of this request were not captured. Import WebhooksModule, and name WebhookSignatureGuard or RawBodyInterceptor ' +
       'in @UseGuards() or @UseInterceptors() on the route or its controller, not globally.',

@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import type { Settings } from '../options/settings.js';
 import { BodyRecorder } from './body-recorder.js';
-import { CAPTURE_NOW, EXCHANGE, type Exchange, type HostRequest } from './exchange.js';
+import { CAPTURE_NOW, EXCHANGE, isCapturedFor, type Exchange, type HostRequest } from './exchange.js';
 import type { ControllerRoute, ExpressApp, ExpressRequest, Layer } from './express-routes.js';
 import { largestBodyLimit, type Receiver } from './receiver.js';
 import type { RouteMark } from './route-mark.js';
@@ -39,18 +39,16 @@ export class ExpressCapture {
   /** Call it when Nest has registered the routes. */
   attach(app: ExpressApp): void {
     if (this.webhooks.length === 0) return;
-    onEntry(app, (request, response) => {
-      request[BASE] = request.baseUrl ?? '';
-      // Adding a property is far dearer once Express has swapped the prototype.
-      Reflect.set(request, this.lastUrl, undefined);
-      this.record(request, response);
+    onEntry(app, (request) => {
+      if (request.baseUrl) request[BASE] = request.baseUrl;
     });
     this.recordInOuterApps(app);
 
     const { stack } = app.router;
-    const marks = new Map(this.routes.map(({ layer, mark }) => [layer, mark]));
+    const ordinary = new Set(this.routes.filter(({ mark }) => !mark).map(({ layer }) => layer));
+    for (const { layer, mark } of this.webhooks) this.offerCapture(layer, mark!);
     for (const layer of stack.slice(0, stack.indexOf(this.webhooks.at(-1)!.layer) + 1)) {
-      if (!marks.has(layer) || marks.get(layer)) this.lookAhead(layer, marks.has(layer));
+      if (!ordinary.has(layer)) this.lookAhead(layer);
     }
   }
 
@@ -69,16 +67,34 @@ export class ExpressCapture {
     if (headers['content-length'] ?? headers['transfer-encoding']) this.recorder.watch(request, response);
   }
 
-  private lookAhead(layer: Layer, isWebhookRoute: boolean): void {
+  private lookAhead(layer: Layer): void {
     const handle = layer.handleRequest.bind(layer);
     layer.handleRequest = (request: Request, response, next): void => {
-      if (isWebhookRoute) request[CAPTURE_NOW] = (mark): Promise<boolean> => this.capture(request, response, mark);
-      if (request[EXCHANGE] || Reflect.get(request, this.lastUrl) === request.url)
-        return handle(request, response, next);
-      Reflect.set(request, this.lastUrl, request.url);
+      if (request[EXCHANGE]) return handle(request, response, next);
+      const lastUrl: unknown = Reflect.get(request, this.lastUrl);
+      if (lastUrl === request.url) return handle(request, response, next);
+      if (lastUrl === undefined) {
+        shareShape(request, 'httpVersion');
+        shareShape(response, 'sendDate');
+      }
       const mark = this.forecast(request);
-      if (!mark) return handle(request, response, next);
-      void this.capture(request, response, mark).then((captured) => captured && handle(request, response, next));
+      if (mark) {
+        void this.capture(request, response, mark).then((captured) => captured && handle(request, response, next));
+      } else {
+        Reflect.set(request, this.lastUrl, request.url);
+        this.record(request, response);
+        handle(request, response, next);
+      }
+    };
+  }
+
+  /** Only the route itself knows whether it takes a request, so it is left the means to make up for a wrong forecast. */
+  private offerCapture(layer: Layer, mark: RouteMark): void {
+    const handle = layer.handleRequest.bind(layer);
+    layer.handleRequest = (request: Request, response, next): void => {
+      if (!isCapturedFor(request, mark))
+        request[CAPTURE_NOW] = (): Promise<boolean> => this.capture(request, response, mark);
+      handle(request, response, next);
     };
   }
 
@@ -97,8 +113,6 @@ export class ExpressCapture {
   }
 
   private capture(request: Request, response: ServerResponse, mark: RouteMark): Promise<boolean> {
-    shareShape(request, 'httpVersion');
-    shareShape(response, 'sendDate');
     const exchange: Exchange = {
       receiver: this.receiver,
       source: this.settings.sources.get(mark.source ?? ''),
@@ -130,6 +144,7 @@ function onEntry(app: ExpressApp, listener: (request: Request, response: ServerR
 /**
  * Express swaps the prototypes of a request and its response, after which V8 gives each a shape of its own and every
  * property access misses its cache. Deleting a property moves the object to a shape that all of them share.
+ * On ordinary requests that saves more than watching them costs.
  */
 function shareShape<Subject extends object>(subject: Subject, name: keyof Subject): void {
   const value = subject[name];
