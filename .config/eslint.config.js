@@ -14,6 +14,9 @@ const BULLMQ = {
 };
 const FRAMEWORK = { group: ['@nestjs/*', 'typeorm'], message: 'Schemes know nothing of Nest or the database.' };
 
+const REAL_TIMERS = "Import it from common/timers.js, which an app's fake timers do not reach.";
+const TIMER_GLOBALS = ['Timeout', 'Interval', 'Immediate'].flatMap((kind) => [`set${kind}`, `clear${kind}`]);
+
 function importRules(layer, ...others) {
   const above = [...WAYS_IN, ...LAYERS.slice(0, LAYERS.indexOf(layer))];
   const upwards = {
@@ -55,6 +58,20 @@ export default defineConfig(
       '@typescript-eslint/await-thenable': 'error',
       '@typescript-eslint/no-floating-promises': 'error',
       '@typescript-eslint/no-misused-promises': 'error',
+    },
+  },
+  {
+    files: ['src/**/*.ts'],
+    ignores: ['src/common/timers.ts', 'src/admin/ui/**', 'src/cli/**'],
+    rules: {
+      'no-restricted-globals': [
+        'error',
+        ...[...TIMER_GLOBALS, 'performance'].map((name) => ({ name, message: REAL_TIMERS })),
+      ],
+      'no-restricted-imports': [
+        'error',
+        { patterns: [{ group: ['node:timers', 'node:timers/*'], message: REAL_TIMERS }] },
+      ],
     },
   },
   LAYERS.map((layer) => ({ files: [`src/${layer}/**`], rules: importRules(layer, BULLMQ) })),

@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { newId } from './common/keys.js';
 import { Poller } from './common/poller.js';
+import { performance, sleep } from './common/timers.js';
 import { settlesWithin } from './common/waiting.js';
 import type { Database } from './database/database.js';
 import { BULK_BATCH } from './database/listing.js';

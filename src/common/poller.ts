@@ -1,4 +1,5 @@
 import { detached } from './detached.js';
+import { clearImmediate, clearTimeout, performance, setImmediate, setTimeout } from './timers.js';
 
 const RETRY_AFTER_ERROR_MS = 500;
 

@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { clearTimeout, performance, setTimeout, sleep } from './timers.js';
 
 /** Whether `work` settled within the time. It is not cancelled, and its failure is not reported. */
 export async function settlesWithin(work: Promise<unknown>, ms: number): Promise<boolean> {

@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Logger } from '@nestjs/common';
 import { DataSource, type DataSourceOptions, type EntityManager, type EntitySchema, type QueryRunner } from 'typeorm';
 import { WebhookInputError } from '../common/errors.js';
 import { newId } from '../common/keys.js';
+import { clearTimeout, setTimeout, sleep } from '../common/timers.js';
 import { comesTrue, settlesWithin } from '../common/waiting.js';
 import type { Dialect } from './dialects/dialect.js';
 import { dialectFor } from './dialects/index.js';

@@ -1,4 +1,5 @@
 import type { DataSource, EntitySubscriberInterface } from 'typeorm';
+import { performance } from '../common/timers.js';
 import { settlesWithin } from '../common/waiting.js';
 import type { PoolAccess } from './dialects/pool-access.js';
 import { withoutRootSpans } from './untraced.js';

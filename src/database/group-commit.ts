@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { detached } from '../common/detached.js';
+import { clearInterval, performance, setImmediate, setInterval, sleep } from '../common/timers.js';
 import { failureOf, WebhookStorageError } from './storage-error.js';
 
 const BATCH_ITEMS = 500;

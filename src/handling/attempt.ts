@@ -2,6 +2,7 @@ import type { EntityManager } from 'typeorm';
 import { detached } from '../common/detached.js';
 import { messageOf, PermanentWebhookError, WebhookConfigError } from '../common/errors.js';
 import { nextWaitMs } from '../common/retry-schedule.js';
+import { performance } from '../common/timers.js';
 import { LEASE_MS } from '../database/lease.js';
 import { SpanKind, Traced } from '../monitoring/tracing.js';
 import type { WebhooksOptions } from '../options/options.js';

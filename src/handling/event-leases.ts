@@ -1,6 +1,7 @@
 import { distinct } from '../common/collections.js';
 import { fromJsonLines, toJsonLine } from '../common/json-lines.js';
 import { newId } from '../common/keys.js';
+import { performance } from '../common/timers.js';
 import type { Database } from '../database/database.js';
 import { LEASE_MS } from '../database/lease.js';
 import { changingTurns, lineUp, WAITING } from '../database/ordering.js';

@@ -1,3 +1,4 @@
+import { clearTimeout, performance, setTimeout } from '../common/timers.js';
 import { WebhookEvent } from '../options/webhook-event.js';
 import type { Job } from './job.js';
 import type { Content, StoredContent } from './stored-content.js';

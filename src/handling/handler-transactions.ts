@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { EntityManager, QueryRunner } from 'typeorm';
 import { WebhookConfigError } from '../common/errors.js';
 import { Semaphore } from '../common/semaphore.js';
+import { sleep } from '../common/timers.js';
 import type { Database } from '../database/database.js';
 import { PostgresRelay } from '../database/dialects/postgres-relay.js';
 import { watchForRollback } from '../database/dialects/rollback-watch.js';

@@ -1,4 +1,5 @@
 import { Poller } from '../common/poller.js';
+import { performance } from '../common/timers.js';
 import { settlesWithin } from '../common/waiting.js';
 import type { Database } from '../database/database.js';
 import type { WebhookMonitor } from '../monitoring/webhook-monitor.js';

@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { chunks } from '../common/collections.js';
 import { fromJsonLines } from '../common/json-lines.js';
 import { newId } from '../common/keys.js';
+import { performance, sleep } from '../common/timers.js';
 import type { Database } from '../database/database.js';
 import { GroupCommit } from '../database/group-commit.js';
 import { LEASE_MS } from '../database/lease.js';

@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Poller } from '../common/poller.js';
 import { Semaphore } from '../common/semaphore.js';
+import { performance, sleep } from '../common/timers.js';
 import { comesTrue } from '../common/waiting.js';
 import type { Database } from '../database/database.js';
 import { GroupCommit } from '../database/group-commit.js';

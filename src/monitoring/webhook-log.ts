@@ -1,5 +1,6 @@
 import { Logger } from '@nestjs/common';
 import { messageOf } from '../common/errors.js';
+import { performance } from '../common/timers.js';
 import type { MonitorEventName } from './monitor-events.js';
 
 type Level = 'log' | 'warn' | 'error';

@@ -1,3 +1,5 @@
+import { clearInterval, setInterval } from '../common/timers.js';
+
 const BUDGET_BYTES = 64 * 1024 * 1024;
 const TICK_MS = 250;
 /** A sender is slow when it brings less than `SLOW_BYTES` in this many ticks: about 128 KiB a second. */

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { clearTimeout, performance, setTimeout } from '../common/timers.js';
 import { WebhookRejection } from '../schemes/rejection.js';
 import type { BodyBudget, Share } from './body-budget.js';
 import { takeRecording } from './body-recorder.js';

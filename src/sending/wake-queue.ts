@@ -2,10 +2,10 @@ import { BullModule, getQueueToken, getSharedConfigToken } from '@nestjs/bullmq'
 import type { LazyModuleLoader } from '@nestjs/core';
 import { Worker, type Job, type Queue, type QueueOptions } from 'bullmq';
 import type { EventEmitter } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { chunks } from '../common/collections.js';
 import { detached } from '../common/detached.js';
 import { WebhookConfigError } from '../common/errors.js';
+import { sleep } from '../common/timers.js';
 import { comesTrue, settlesWithin } from '../common/waiting.js';
 import type { WebhookLog } from '../monitoring/webhook-log.js';
 import { LANES_PER_STATEMENT } from './lanes/lane-store.js';

@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { performance, sleep } from '../../common/timers.js';
 import { settlesWithin } from '../../common/waiting.js';
 import type { Session } from '../session.js';
 import { raw } from '../sql.js';

@@ -1,5 +1,6 @@
 import type { DataSource, QueryRunner } from 'typeorm';
 import { distinct } from '../../common/collections.js';
+import { performance } from '../../common/timers.js';
 import { settlesWithin } from '../../common/waiting.js';
 import { MYSQL_RIGHTS } from '../rights/mysql-rights.js';
 import type { Session } from '../session.js';

@@ -1,4 +1,5 @@
 import type { EventEmitter } from 'node:events';
+import { clearTimeout, setTimeout } from '../../common/timers.js';
 import { CONNECT_TIMEOUT_MS } from './dialect.js';
 
 interface Connection extends EventEmitter {

@@ -1,4 +1,5 @@
 import type { QueryRunner } from 'typeorm';
+import { performance } from '../../common/timers.js';
 import type { Database } from '../database.js';
 
 const BEGIN = 'START TRANSACTION';

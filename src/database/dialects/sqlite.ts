@@ -1,5 +1,5 @@
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { DataSource } from 'typeorm';
+import { nextTurn, performance, sleep } from '../../common/timers.js';
 import type { Session } from '../session.js';
 import { join, raw, sql, type Sql, type SqlValue } from '../sql.js';
 import type { StorageFailure } from '../storage-error.js';

@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { nextTurn, performance } from '../../common/timers.js';
 import { WebhookStorageError } from '../../database/storage-error.js';
 import type { Message } from './message.js';
 

@@ -1,5 +1,6 @@
 import { messageOf } from '../../common/errors.js';
 import { nextWaitMs } from '../../common/retry-schedule.js';
+import { performance } from '../../common/timers.js';
 import { SpanKind, Traced } from '../../monitoring/tracing.js';
 import type { WebhookMonitor } from '../../monitoring/webhook-monitor.js';
 import type { OutboundSettings } from '../../options/settings.js';

@@ -1,4 +1,5 @@
 import { distinct, groupBy } from '../../common/collections.js';
+import { performance } from '../../common/timers.js';
 import type { Database } from '../../database/database.js';
 import { lineUp, WAITING } from '../../database/ordering.js';
 import type { OutboundSettings } from '../../options/settings.js';

@@ -1,6 +1,7 @@
 import { chunks } from '../../common/collections.js';
 import { newId } from '../../common/keys.js';
 import { Poller } from '../../common/poller.js';
+import { clearTimeout, performance, setTimeout } from '../../common/timers.js';
 import { comesTrue, settlesWithin } from '../../common/waiting.js';
 import type { Database } from '../../database/database.js';
 import { LEASE_MS, needsRenewal, RELEASE_TIMEOUT_MS, RENEW_EVERY_MS } from '../../database/lease.js';

@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { chunks } from '../../common/collections.js';
+import { sleep } from '../../common/timers.js';
 import type { Database } from '../../database/database.js';
 import { LEASE_MS } from '../../database/lease.js';
 import type { Session } from '../../database/session.js';

@@ -1,4 +1,5 @@
 import { distinct } from '../../common/collections.js';
+import { performance } from '../../common/timers.js';
 import { LEASE_MS } from '../../database/lease.js';
 import { READ_AHEAD_MS, SHORT_PAUSE_MS, type DueDelivery, type LaneRow, type LaneState } from './lane-store.js';
 import type { StoredMessage } from './message-cache.js';

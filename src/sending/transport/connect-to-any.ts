@@ -1,4 +1,5 @@
 import net, { type Socket } from 'node:net';
+import { clearTimeout, setTimeout } from '../../common/timers.js';
 import { codeOf } from './failures.js';
 import { senderFaultOf } from './sender-fault.js';
 

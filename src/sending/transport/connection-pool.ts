@@ -1,3 +1,4 @@
+import { globalTimersAreFake } from '../../common/timers.js';
 import { Connection } from './connection.js';
 import type { Dialer } from './dialer.js';
 import type { SocketBudget } from './socket-budget.js';
@@ -23,7 +24,8 @@ export class ConnectionPool {
 
   take(url: URL): Connection {
     const connection = this.idleByOrigin.get(url.origin)?.at(-1);
-    if (!connection) return this.open(url);
+    // undici waits for the global `setImmediate` before it uses a connection again.
+    if (!connection || globalTimersAreFake()) return this.open(url);
     this.removeIdle(connection);
     return connection;
   }

@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import { Client, type buildConnector } from 'undici';
+import { setImmediate } from '../../common/timers.js';
 import type { Dialer, Stage } from './dialer.js';
 import { REPLY_HEADER_BYTES, type ReplyReader } from './reply-reader.js';
 

@@ -1,5 +1,6 @@
 import { StringDecoder } from 'node:string_decoder';
 import type { Dispatcher } from 'undici';
+import { clearTimeout, performance, setTimeout } from '../../common/timers.js';
 import type { ConnectionPool } from './connection-pool.js';
 import { wasDropped, type Connection } from './connection.js';
 import type { Answer, OutgoingRequest } from './contract.js';

@@ -1,4 +1,5 @@
 import dns from 'node:dns';
+import { clearTimeout, performance, setTimeout } from '../../common/timers.js';
 import { codeOf } from './failures.js';
 import { checkDescriptorIsFree } from './sender-fault.js';
 

@@ -1,3 +1,4 @@
+import { clearTimeout, performance, setImmediate, setTimeout } from '../../common/timers.js';
 import { SenderFault } from './sender-fault.js';
 
 /** Short, because the request is already signed. */

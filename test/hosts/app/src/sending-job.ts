@@ -11,8 +11,8 @@ import { DataSource } from 'typeorm';
 import { database, type It, until, withApp } from './host.js';
 
 const redis = new URL(process.env.REDIS_URL ?? '');
-const connection = { host: redis.hostname, port: Number(redis.port) };
-const outbound = {
+export const connection = { host: redis.hostname, port: Number(redis.port) };
+export const outbound = {
   encryptionKey: Buffer.alloc(32, 'host check').toString('base64'),
   allowHttp: true,
   allowNetworks: ['127.0.0.1/32'],
@@ -24,7 +24,7 @@ const SET_UPS = {
 };
 
 /** Answers 500 to the first request and 204 to the rest. */
-async function startCustomer() {
+export async function startCustomer() {
   const requests: { body: string; headers: Record<string, string> }[] = [];
   const server = createServer(async (request, response) => {
     requests.push({ body: await text(request), headers: request.headers as Record<string, string> });
