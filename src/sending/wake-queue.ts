@@ -7,6 +7,7 @@ import { detached } from '../common/detached.js';
 import { WebhookConfigError } from '../common/errors.js';
 import { sleep } from '../common/timers.js';
 import { comesTrue, settlesWithin } from '../common/waiting.js';
+import { withoutRootSpans } from '../database/untraced.js';
 import type { WebhookLog } from '../monitoring/webhook-log.js';
 import { LANES_PER_STATEMENT } from './lanes/lane-store.js';
 
@@ -22,6 +23,11 @@ interface RedisClient {
   options: { maxRetriesPerRequest?: number | null };
   duplicate(options: RedisClient['options']): RedisClient;
   disconnect(): void;
+}
+
+/** The queue's commands belong to no request, and an instrumented client would start a trace for each poll. */
+function untraced<T>(work: () => T): T {
+  return detached(() => withoutRootSpans(work));
 }
 
 /**
@@ -102,7 +108,7 @@ export class WakeQueue {
       useFactory,
       inject: [{ token: getSharedConfigToken(), optional: true }],
     });
-    const moduleRef = await loader.load(() => registration, { logger: false });
+    const moduleRef = await untraced(() => loader.load(() => registration, { logger: false }));
     const queue = moduleRef.get<Queue>(getQueueToken(name));
     // Nest's own hook would wait for ever while the server is down.
     return new WakeQueue(Object.assign(queue, { onApplicationShutdown: undefined }), log);
@@ -111,30 +117,43 @@ export class WakeQueue {
   /** Never waits. While the server is down, one `add` is outstanding and a bounded set of ids gathers behind it. */
   announce(lanes: readonly string[]): void {
     for (const lane of lanes) if (this.waiting.size < MOST_WAITING) this.waiting.add(lane);
-    if (!this.adding && this.waiting.size > 0) void detached(() => this.addWaiting());
+    if (!this.adding && this.waiting.size > 0) void untraced(() => this.addWaiting());
   }
 
   /** The next job is fetched when `take` resolves, so a busy instance leaves jobs to the others. */
   listen(take: (lanes: string[]) => Promise<unknown>): void {
     const { prefix, skipVersionCheck } = this.queue.opts;
     const connection = this.workerConnection();
-    this.worker = new PatientWorker(this.queue.name, async (job: Job<string[]>) => void (await take(job.data)), {
-      connection,
-      prefix,
-      skipVersionCheck,
-      maxStalledCount: 0,
-    });
+    this.worker = untraced(
+      () =>
+        new PatientWorker(this.queue.name, async (job: Job<string[]>) => void (await take(job.data)), {
+          connection,
+          prefix,
+          skipVersionCheck,
+          maxStalledCount: 0,
+        }),
+    );
     this.worker.on('error', (error) => this.warn(error));
   }
 
   async stopListening(): Promise<void> {
-    if (this.worker) await settlesWithin(closeWorker(this.worker), CLOSE_TIMEOUT_MS);
+    const { worker } = this;
+    if (worker)
+      await settlesWithin(
+        untraced(() => closeWorker(worker)),
+        CLOSE_TIMEOUT_MS,
+      );
     this.ownClient?.disconnect();
   }
 
   async close(): Promise<void> {
     await comesTrue(() => !this.adding, CLOSE_TIMEOUT_MS);
-    if (!(await settlesWithin(this.queue.close(), CLOSE_TIMEOUT_MS)))
+    if (
+      !(await settlesWithin(
+        untraced(() => this.queue.close()),
+        CLOSE_TIMEOUT_MS,
+      ))
+    )
       await settlesWithin(this.queue.disconnect(), CLOSE_TIMEOUT_MS);
     ignoreLateErrors(this.queue);
   }

@@ -5,12 +5,16 @@ import { trace } from '@opentelemetry/api';
 import type { InMemorySpanExporter } from '@opentelemetry/sdk-trace-base';
 import { ProcessedEventsRepository, WebhookHandler, WebhooksModule, WebhookTransaction } from 'nestjs-hookline';
 import { signWebhook } from 'nestjs-hookline/testing';
+import { createRequire } from 'node:module';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DataSource, type EntityManager } from 'typeorm';
 import { LOOPBACK, SOURCE } from '../storage/contents.js';
 import { waitFor } from '../support/wait-for.js';
 
 const { options, connection } = JSON.parse(process.argv[2]);
+// Without Redis the queue is on PostgreSQL, so its commands are instrumented too.
+const bullmq = createRequire(import.meta.url)('bullmq');
+if (connection.connectionString) bullmq.setDefaultBackendFactory(bullmq.createPostgresBackend);
 const exporter: InMemorySpanExporter = (globalThis as any).spanExporter;
 const dataSource = await new DataSource(options).initialize();
 
@@ -46,7 +50,7 @@ class DatabaseModule {}
 @Module({
   imports: [
     { module: DatabaseModule, global: true },
-    WebhooksModule.forRoot({ sources: { shop: SOURCE }, ...(connection && { outbound: { ...LOOPBACK, connection } }) }),
+    WebhooksModule.forRoot({ sources: { shop: SOURCE }, outbound: { ...LOOPBACK, connection } }),
   ],
   controllers: [Hooks],
 })

@@ -13,8 +13,7 @@ type Spans = { text: string; root?: string }[];
       createTestDatabase(),
       bundle('test/deployment/traced-app.ts'),
     ]);
-    // BullMQ's PostgreSQL backend has queries of its own.
-    const settings = { options: database.options, connection: process.env.REDIS_URL && database.queueConnection };
+    const settings = { options: database.options, connection: database.queueConnection };
     const preload = new URL('instrument.mjs', import.meta.url).href;
     try {
       const { stdout } = await promisify(execFile)(process.execPath, [
