@@ -4,7 +4,7 @@ import type { Settings } from '../options/settings.js';
 import { BodyRecorder } from './body-recorder.js';
 import { EXCHANGE, type Exchange, type HostRequest } from './exchange.js';
 import { largestBodyLimit, type Receiver } from './receiver.js';
-import { ROUTE_MARK, type RouteMark } from './route-mark.js';
+import { markOf, ROUTE_MARK, type RouteMark } from './route-mark.js';
 
 const RECEIVED_URL = Symbol('hookline.received-url');
 type RawRequest = IncomingMessage & { originalUrl?: string; [RECEIVED_URL]?: string };
@@ -28,10 +28,15 @@ interface RouteOptions {
 }
 
 /** The parts of Fastify 5 that capture relies on. */
-export interface FastifyApp {
+interface FastifyApp {
   readonly childLoggerFactory: LoggerFactory;
   addHook(name: 'onRoute', hook: (route: RouteOptions) => void): void;
   route(options: RouteOptions): void;
+}
+
+export interface FastifyAdapter {
+  all(path: string, handler: object): unknown;
+  getInstance(): FastifyApp;
 }
 
 const BODY_HEADERS = ['content-type', 'content-length', 'content-encoding', 'transfer-encoding'] as const;
@@ -39,14 +44,26 @@ const HIDDEN = Symbol('hookline.hidden-headers');
 type Hiding = FastifyRequest & { [HIDDEN]?: (string | undefined)[] };
 
 /** Adds a reader to each webhook route. Call it before Nest registers the routes, and its result afterwards. */
-export function captureOnFastify(app: FastifyApp, receiver: Receiver, settings: Settings): () => void {
+export function captureOnFastify(adapter: FastifyAdapter, receiver: Receiver, settings: Settings): () => void {
+  const app = adapter.getInstance();
+  // Nest 11 passes on no route config for @All().
+  let markOfAll: RouteMark | undefined;
+  const all = adapter.all.bind(adapter);
+  adapter.all = (...parameters): unknown => {
+    markOfAll = markOf(parameters.at(-1) as object);
+    const result = all(...parameters);
+    markOfAll = undefined;
+    return result;
+  };
+
   const slashed: RouteOptions[] = [];
   const recorder = new BodyRecorder(largestBodyLimit(settings));
   app.addHook('onRoute', (route) => {
-    const mark = route.config?.[ROUTE_MARK];
+    const mark = route.config?.[ROUTE_MARK] ?? markOfAll;
     if (!mark) return;
     const source = settings.sources.get(mark.source ?? '');
-    if (!/[/*?]$/.test(route.url)) slashed.push({ ...route, url: `${route.url}/` });
+    if (!/[/*?]$/.test(route.url))
+      slashed.push({ ...route, config: { ...route.config, [ROUTE_MARK]: mark }, url: `${route.url}/` });
 
     // Middleware and the app's hooks run before any hook of the route, and may read the body. This is called earlier.
     const createLogger = route.childLoggerFactory;

@@ -8,7 +8,7 @@ import { NEST_METADATA } from '../handling/nest-metadata.js';
 import type { Settings, Source } from '../options/settings.js';
 import { ExpressCapture } from './express-capture.js';
 import { noteHosts, noteRoutes, type ExpressAdapter } from './express-routes.js';
-import { captureOnFastify, type FastifyApp } from './fastify-capture.js';
+import { captureOnFastify, type FastifyAdapter } from './fastify-capture.js';
 import type { Receiver } from './receiver.js';
 import { addressOf, buildRoutes, generatedRoutes, type WantedRoute } from './route-builder.js';
 import { pathsIn, refuseIdleDecorators } from './route-decorators.js';
@@ -51,7 +51,7 @@ export class HttpEdge {
     for (const wrapper of this.controllers.values()) await createEnhancers(wrapper);
     const adapter = this.adapterHost.httpAdapter;
     if (adapter.getType() === 'fastify')
-      this.finishCapture = captureOnFastify(adapter.getInstance<FastifyApp>(), this.receiver, this.settings);
+      this.finishCapture = captureOnFastify(adapter as unknown as FastifyAdapter, this.receiver, this.settings);
     if (adapter.getType() === 'express')
       this.finishCapture = this.captureOnExpress(adapter as unknown as ExpressAdapter);
   }
