@@ -17,8 +17,6 @@ interface Parameter {
   schema?: unknown;
 }
 
-const DTO_KINDS: readonly number[] = [ParameterKind.body, ParameterKind.query, ParameterKind.params];
-
 type Reader = (event: WebhookEvent, data: string | undefined, manager: EntityManager | undefined) => unknown;
 
 const READERS: Record<number, Reader | undefined> = {
@@ -75,12 +73,19 @@ export function handlerParameters(type: Type, method: string): ParameterMetadata
 }
 
 /** The app's global pipes never see a handler, so what they would have validated is validated here. */
-function validatorFor({ schema, factory }: Parameter, kind: number, type: unknown): PipeTransform | undefined {
-  if (isStandardSchema(schema)) return new SchemaPipe(schema);
-  if (factory || !DTO_KINDS.includes(kind) || !isDtoClass(type)) return undefined;
+function validatorFor(parameter: Parameter, kind: number, type: unknown): PipeTransform | undefined {
+  if (isStandardSchema(parameter.schema)) return new SchemaPipe(parameter.schema);
+  if (!takesDto(parameter, kind) || !isDtoClass(type)) return undefined;
   // A DTO class that was made from a schema, as nestjs-zod makes them, has no decorators to go by.
   const behind = [type, Reflect.get(type, 'schema') as unknown].find(isStandardSchema);
   return behind ? new SchemaPipe(behind) : new PayloadPipe(type);
+}
+
+/** In `@Param('id', UserByIdPipe) user: User` the class is what the pipe gives, and says nothing about the request. */
+function takesDto({ factory, data, pipes = [] }: Parameter, kind: number): boolean {
+  if (factory) return false;
+  if (kind === ParameterKind.body) return true;
+  return (kind === ParameterKind.query || kind === ParameterKind.params) && !data && pipes.length === 0;
 }
 
 export function asksForTransaction(parameters: ParameterMetadata): boolean {

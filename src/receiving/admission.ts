@@ -13,6 +13,7 @@ import { WebhookRejection } from '../schemes/rejection.js';
 import { Credentials } from './credentials.js';
 import type { Exchange } from './exchange.js';
 import { ask, identify, keysOf, showsEventsToApp } from './identity.js';
+import { Secrets } from './secrets.js';
 
 /** Turns what a scheme found in a verified request into what is stored. */
 export async function admit(
@@ -23,7 +24,9 @@ export async function admit(
 ): Promise<Arrival> {
   const source = exchange.source!;
   const { request: verified, tenant } = exchange.verification!;
-  const credentials = new Credentials(source.scheme.credentials, verified.secrets, found);
+  // The built-in schemes name each place where their providers put a secret. An own scheme need not.
+  const secrets = Secrets.of(verified.secrets, hasOwnScheme(source));
+  const credentials = new Credentials(source.scheme.credentials, secrets, found);
   const rawBody = exchange.body!;
   const headers = credentials.headers(headersOf(exchange), exchange.url);
   const params = paramsOf(exchange);
@@ -37,14 +40,16 @@ export async function admit(
   };
   const hasSecret = credentials.appearIn(rawBody, headers);
   const bodyIsPayload = !hasSecret && isWholeBody(source, found, { headers, rawBody });
-  const payloads = found.map(({ payload }) => (bodyIsPayload ? null : Buffer.from(credentials.payloadJson(payload))));
+  const payloads = bodyIsPayload ? [null] : credentials.payloadsAsJson().map((json) => Buffer.from(json));
 
+  const isShown = showsEventsToApp(source);
+  const parts = { rawBody: isShown ? Buffer.from(rawBody) : rawBody, headers, params, query, tenant };
   const identified: VerifiedEvent[] = [];
-  for (const each of found) identified.push(await identify(source, each, { rawBody, headers, params, query, tenant }));
+  for (const each of found) identified.push(await identify(source, each, parts));
   const mixesTenants = identified.some((event) => event.tenant !== identified[0]!.tenant);
   const request = { id: newId('rq'), ...texts, trace, body: hasSecret || mixesTenants ? null : rawBody };
 
-  const isUntouched = bodyIsPayload && !showsEventsToApp(source);
+  const isUntouched = bodyIsPayload && !isShown;
   const events: NewEvent[] = [];
   for (const [index, event] of identified.entries()) {
     const identity = { source: event.source, id: event.id, type: event.type, tenant: event.tenant };
@@ -59,12 +64,16 @@ export async function admit(
 
 /** Whether parsing the stored bytes gives the payload back. An own scheme may have changed it in place. */
 function isWholeBody(
-  { options }: Source,
+  source: Source,
   [first, second]: readonly SchemeEvent[],
   { headers, rawBody: body }: Pick<Content, 'headers' | 'rawBody'>,
 ): boolean {
   if (!first?.wholeBody || second) return false;
-  return typeof options.scheme === 'string' || isDeepStrictEqual(first.payload, parseBody({ headers, body }));
+  return !hasOwnScheme(source) || isDeepStrictEqual(first.payload, parseBody({ headers, body }));
+}
+
+function hasOwnScheme({ options }: Source): boolean {
+  return typeof options.scheme !== 'string';
 }
 
 /** Asks the source's `resolve` for this request's keys. */

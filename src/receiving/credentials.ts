@@ -1,7 +1,8 @@
 import { splitOnce } from '../schemes/body.js';
 import type { SchemeCredentials, SchemeEvent, WebhookHeaders } from '../schemes/contract.js';
 import { parseBody } from '../schemes/index.js';
-import { textAt } from '../schemes/payload.js';
+import { asText, isObject } from '../schemes/payload.js';
+import { mayHold, type Secrets } from './secrets.js';
 
 /** HTTP/2's pseudo-headers begin with a colon. One of them repeats the whole URL. */
 const CREDENTIAL_HEADER =
@@ -9,25 +10,31 @@ const CREDENTIAL_HEADER =
 /** Narrower than for headers, because a query carries the app's own data, such as `author` or `session_id`. */
 const CREDENTIAL_PARAMETER = /^((access|auth|api|client)[-_]?)?(token|secret|password|auth)$|^(api|access)[-_]?key$/i;
 
-const REDACTED = '[redacted]';
-/** A secret this long is removed from within other text too. A shorter one might be an ordinary word there. */
-const UNMISTAKABLE_LENGTH = { inHeader: 8, inPayload: 16 };
-
 type Fields = Readonly<Record<string, string | readonly string[] | undefined>>;
+
+interface StrippedPayload {
+  /** The payload without the fields that the scheme names. */
+  readonly rest: unknown;
+  /** What those fields held. */
+  readonly taken: readonly unknown[];
+}
 
 /** Keeps one request's credentials out of what is stored. */
 export class Credentials {
-  /** The source's secrets, and the values of the payload fields that the scheme names. */
-  private readonly secrets: readonly string[];
+  private readonly payloads: readonly StrippedPayload[];
+  private readonly taken: readonly unknown[];
+  /** The source's secrets, and the values of the named fields of every event. */
+  private readonly secrets: Secrets;
   private readonly namedHeaders: readonly string[];
 
   constructor(
     private readonly named: SchemeCredentials,
-    sourceSecrets: readonly string[],
+    private readonly sourceSecrets: Secrets,
     events: readonly SchemeEvent[],
   ) {
-    const inFields = named.fields?.flatMap((path) => events.map(({ payload }) => textAt(payload, path)));
-    this.secrets = inFields ? [...new Set([...sourceSecrets, ...inFields])].filter(isText) : sourceSecrets;
+    this.payloads = events.map(({ payload }) => strip(payload, named.fields ?? []));
+    this.taken = this.payloads.flatMap(({ taken }) => taken);
+    this.secrets = sourceSecrets.with(textsOf(this.taken));
     this.namedHeaders = named.headers?.map((name) => name.toLowerCase()) ?? [];
   }
 
@@ -39,7 +46,7 @@ export class Credentials {
       if (CREDENTIAL_HEADER.test(name) || this.namedHeaders.includes(name)) continue;
       const value = query ? headers[name]?.replace(`?${query}`, '') : headers[name];
       // The body cannot be read again without its type.
-      if (name === 'content-type' || !this.holdsSecret(value)) kept[name] = value;
+      if (name === 'content-type' || !this.secrets.areInHeader(value ?? '')) kept[name] = value;
     }
     return kept;
   }
@@ -50,54 +57,44 @@ export class Credentials {
 
   params<Params extends Fields>(params: Params, isCredential?: (name: string) => boolean | undefined): Params {
     const kept = Object.entries(params).filter(
-      ([name, value]) => !isCredential?.(name) && ![value].flat().some((each) => this.holdsSecret(each)),
+      ([name, value = []]) =>
+        !isCredential?.(name) && ![value].flat().some((each) => this.secrets.areInParameter(name, each)),
     );
     return Object.fromEntries(kept) as Params;
   }
 
-  /** A payload as JSON, without the fields that hold a secret. */
-  payloadJson(payload: unknown): string {
-    const json = JSON.stringify(payload ?? null);
-    if (!this.mayAppearIn(json)) return json;
-    const replace = (_name: string, value: unknown): unknown =>
-      typeof value === 'string' ? this.redact(value) : value;
-    return (JSON.stringify(payload, replace) as string | undefined) ?? 'null';
+  /** Each event's payload as JSON, without its credentials. */
+  payloadsAsJson(): string[] {
+    return this.payloads.map(({ rest, taken }) => this.sourceSecrets.with(textsOf(taken)).jsonWithout(rest));
   }
 
   appearIn(body: Buffer, headers: WebhookHeaders): boolean {
-    if (!this.mayAppearIn(body)) return false;
+    // An encrypted body does not show the text that was taken from its payload.
+    if (this.taken.some((value) => typeof value !== 'string' || mayHold(body, value))) return true;
+    const { sourceSecrets } = this;
+    if (!sourceSecrets.mayAppearIn(body)) return false;
     try {
       const parsed = parseBody({ headers, body });
-      return this.payloadJson(parsed) !== JSON.stringify(parsed ?? null);
+      return sourceSecrets.jsonWithout(parsed) !== JSON.stringify(parsed ?? null);
     } catch {
       // Only an own scheme can read this body.
-      return this.secrets.some((secret) => body.includes(secret));
+      return sourceSecrets.areIn(body);
     }
   }
-
-  /** A quick test. Encoders differ in what they escape, but all leave a secret's letters and digits as they are. */
-  private mayAppearIn(text: string | Buffer): boolean {
-    return this.secrets.some((secret) => text.includes(longestPlainRun(secret)));
-  }
-
-  private holdsSecret(text: string | undefined): boolean {
-    return this.secrets.some((secret) =>
-      secret.length < UNMISTAKABLE_LENGTH.inHeader ? text === secret : text?.includes(secret),
-    );
-  }
-
-  private redact(text: string): string | undefined {
-    if (this.secrets.includes(text)) return undefined;
-    return this.secrets
-      .filter((secret) => secret.length >= UNMISTAKABLE_LENGTH.inPayload)
-      .reduce((rest, secret) => rest.replaceAll(secret, REDACTED), text);
-  }
 }
 
-function isText(value: string | undefined): value is string {
-  return value !== undefined;
+function strip(payload: unknown, paths: readonly string[]): StrippedPayload {
+  const taken: unknown[] = [];
+  const without = (value: unknown, path: string): unknown => {
+    if (Array.isArray(value)) return value.map((item) => without(item, path));
+    const [name, deeper] = splitOnce(path, '.');
+    if (!isObject(value) || !Object.hasOwn(value, name) || (value[name] ?? '') === '') return value;
+    if (deeper === undefined) taken.push(value[name]);
+    return { ...value, [name]: deeper === undefined ? undefined : without(value[name], deeper) };
+  };
+  return { rest: paths.reduce(without, payload), taken };
 }
 
-function longestPlainRun(secret: string): string {
-  return secret.split(/[^a-z\d]/i).reduce((longest, run) => (run.length > longest.length ? run : longest));
+function textsOf(values: readonly unknown[]): string[] {
+  return values.flatMap((value) => asText(value) ?? []);
 }

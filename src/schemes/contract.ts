@@ -58,13 +58,13 @@ export interface Verifier {
   verify(request: SignedRequest, clock: VerificationClock): VerifiedRequest;
 }
 
-/** Where a provider puts credentials. Their values are never stored or shown, wherever else they appear. */
+/** Where a provider puts credentials. They are never stored or shown. */
 export interface SchemeCredentials {
   /** Header names. */
   readonly headers?: readonly string[];
   /** Names of query parameters. */
   readonly query?: readonly string[];
-  /** Dotted paths in an event's payload. */
+  /** Dotted paths in an event's payload. A path that meets a list goes on in each of its items. */
   readonly fields?: readonly string[];
 }
 

@@ -177,6 +177,14 @@ describe('a batch that is put together anew', () => {
     expect(values).toEqual(expect.arrayContaining(alone.map((value) => ({ ...PHONE, ...value }))));
   });
 
+  it('gives a contact once to each message, although WhatsApp lists it for each', async () => {
+    const contacts = [contact('1'), contact('1')];
+    const messages = [message('A', '1'), message('B', '1')];
+    const alone = { contacts: [contact('1')], messages: [messages[0]] };
+    const values = valuesOf(await run('meta', whatsApp({ contacts, messages }), whatsApp(alone)));
+    expect(values.map((value) => value.contacts)).toEqual([alone.contacts, alone.contacts]);
+  });
+
   it('keeps a contact whose number is spelled otherwise than the sender', async () => {
     const contacts = [contact('5215')];
     const events = await run('meta', whatsApp({ contacts, messages: [message('A', '525'), message('B', '525')] }));

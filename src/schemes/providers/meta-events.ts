@@ -1,8 +1,11 @@
 import type { SchemeEvent } from '../contract.js';
-import { type JsonObject, batchItems, contentId, isObject, textAt, valueAt } from '../payload.js';
+import { type JsonObject, batchItems, contentId, isObject, textAt } from '../payload.js';
 
 /** The lists in a WhatsApp change. Each of their items is an event of its own. */
 const WHATSAPP_LISTS = ['messages', 'statuses', 'message_echoes', 'calls'];
+/** A contact is named by phone number or by user id, and an item names its sender or recipient in either way. */
+const CONTACT_NAMES = ['wa_id', 'user_id'];
+const ITEM_NAMES = ['from', 'recipient_id', 'from_user_id', 'recipient_user_id'];
 /** The fields whose changes each announce one new thing, with the members that may hold its id. */
 const NEW_THING_IDS = new Map<unknown, readonly string[]>([
   ['leadgen', ['leadgen_id']],
@@ -57,23 +60,23 @@ function splitChange(change: JsonObject): JsonObject[] {
   const { value } = change;
   if (!isObject(value)) return [change];
   const items = listedItems(value);
-  const contacts: unknown[] = Array.isArray(value.contacts) ? value.contacts : [];
+  const contacts = Array.isArray(value.contacts) ? value.contacts.filter(isObject) : [];
   if (items.length === 0 || (items.length === 1 && contacts.length <= 1)) return [change];
   const shared = Object.fromEntries(
     Object.entries(value).filter(([name]) => name !== 'contacts' && !WHATSAPP_LISTS.includes(name)),
   );
-  const unclaimed = contacts.filter((contact) => !items.some(([, item]) => concerns(item, contact)));
-  return items.map(([list, item]) => {
-    const claimed = contacts.filter((contact) => concerns(item, contact));
-    const own = claimed.length > 0 ? claimed : unclaimed;
+  const byName = new Map(contacts.flatMap((contact) => namesIn(contact, CONTACT_NAMES).map((name) => [name, contact])));
+  const claims = items.map(([, item]) => new Set(namesIn(item, ITEM_NAMES).flatMap((name) => byName.get(name) ?? [])));
+  const claimed = new Set(claims.flatMap((own) => [...own]));
+  // WhatsApp may spell a number in two ways, so an item without a contact gets those that no other item has.
+  const unclaimed = [...new Set(byName.values())].filter((contact) => !claimed.has(contact));
+  unclaimed.push(...contacts.filter((contact) => namesIn(contact, CONTACT_NAMES).length === 0));
+  return items.map(([list, item], index) => {
+    const own = claims[index]!.size > 0 ? [...claims[index]!] : unclaimed;
     return { ...change, value: { ...shared, ...(own.length > 0 && { contacts: own }), [list]: [item] } };
   });
 }
 
-/** A contact is named by phone number or by user id. */
-function concerns(item: unknown, contact: unknown): boolean {
-  const names = [valueAt(contact, 'wa_id'), valueAt(contact, 'user_id')].filter(Boolean);
-  return ['from', 'recipient_id', 'from_user_id', 'recipient_user_id'].some((key) =>
-    names.includes(valueAt(item, key)),
-  );
+function namesIn(holder: unknown, members: readonly string[]): string[] {
+  return members.flatMap((member) => textAt(holder, member) ?? []);
 }
