@@ -1,6 +1,7 @@
 import { buffer } from 'node:stream/consumers';
 import { types } from 'node:util';
 import { StreamableFile } from '@nestjs/common';
+import { asciiJson } from '../common/ascii-json.js';
 import { messageOf } from '../common/errors.js';
 import { toJson } from '../common/serialisation/to-json.js';
 import type { WebhookReply } from '../schemes/contract.js';
@@ -56,7 +57,7 @@ function builtXml(value: NonNullable<unknown>): string | undefined {
 
 /** A reply as the `reply` column holds it. */
 export function storedReply({ body, ...head }: WebhookReply): string {
-  return JSON.stringify(Buffer.isBuffer(body) ? { ...head, base64: body.toString('base64') } : { ...head, body });
+  return asciiJson(Buffer.isBuffer(body) ? { ...head, base64: body.toString('base64') } : { ...head, body });
 }
 
 export function readReply(stored: string): WebhookReply {

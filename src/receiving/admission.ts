@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { asciiJson } from '../common/ascii-json.js';
 import { messageOf } from '../common/errors.js';
 import { newId } from '../common/keys.js';
 import { checkTenant } from '../common/tenant.js';
@@ -34,9 +35,9 @@ export async function admit(
 
   // The stored form is fixed before the source's functions run, so that they cannot change it.
   const texts = {
-    headers: JSON.stringify(headers),
-    params: JSON.stringify(credentials.params(params)),
-    query: JSON.stringify(query),
+    headers: asciiJson(headers),
+    params: asciiJson(credentials.params(params)),
+    query: asciiJson(query),
   };
   const hasSecret = credentials.appearIn(rawBody, headers);
   const bodyIsPayload = !hasSecret && isWholeBody(source, found, { headers, rawBody });
