@@ -73,6 +73,43 @@ describe('class instances', () => {
       return instanceToPlain(this);
     }
   }
+  class Renaming {
+    @Expose({ name: 'created_at' }) createdAt = 5;
+    toJSON() {
+      return { ...this };
+    }
+  }
+  class WithGetters {
+    @Exclude() get token() {
+      return 'hunter2';
+    }
+    get label() {
+      return 'a';
+    }
+    toJSON() {
+      return { token: this.token, label: this.label };
+    }
+  }
+  class Narrowing {
+    @Type(() => Card) byId = { last4: '4242', holder: 'hunter2' };
+    @Type(() => Card) inPart = { last4: '4242', holder: 'hunter2' };
+    @Type(() => Card) whole = { last4: '4242', number: 'hunter2' };
+    @Transform(() => '***') pin = ' hunter2';
+    toJSON() {
+      return { byId: this.byId.last4, inPart: { last4: this.inPart.last4 }, whole: this.whole, pin: this.pin.trim() };
+    }
+  }
+  class Euros extends Money {}
+  /** Built as in decimal.js, whose prototype does not name its class. */
+  function Decimal() {}
+  Decimal.prototype = { toJSON: () => '1.5' };
+  class Priced {
+    @Type(() => Money) price = new Euros();
+    @Type(() => Decimal) rates = [Object.assign(Object.create(Decimal.prototype), { digits: [1, 5] })];
+  }
+  class Tagged extends Card {
+    readonly [Symbol.toStringTag] = 'Tagged';
+  }
   const oddKeys = '{"constructor":"Acme Ltd","__proto__":{"a":1},"toJSON":"text","then":1}';
   const shared = { n: 1 };
 
@@ -83,6 +120,11 @@ describe('class instances', () => {
     ['one from a toJSON', { toJSON: () => new Card() }, CARD],
     ['toJSON beside decorators', new Spreading(), { total: 5, kind: 'order', card: CARD }],
     ['toJSON that applies the decorators itself', new Delegating(), { total: 5 }],
+    ['toJSON beside a renamed field', new Renaming(), { created_at: 5 }],
+    ['toJSON beside a hidden getter', new WithGetters(), { label: 'a' }],
+    ['toJSON that gives less than @Type()', new Narrowing(), { byId: '4242', inPart: CARD, whole: CARD, pin: '***' }],
+    ['decimals under @Type()', new Priced(), { price: '12.50', rates: ['1.5'] }],
+    ['one with a tag of its own', new Tagged(), CARD],
     [
       'values with a toJSON',
       withFields({ price: new Money(), link: new URL('https://a.test') }),
@@ -138,6 +180,11 @@ describe('class instances', () => {
   });
 });
 
+class Query {
+  table = 'users';
+  then() {}
+}
+
 const circular = withFields({ orders: [{}] }) as any;
 circular.orders[0].buyer = circular;
 
@@ -155,6 +202,8 @@ it.each<[string, unknown]>([
   ['data.load is a Function', { load: () => 1 }],
   ['data.kind is a Symbol', { kind: Symbol() }],
   ['data.user is a Promise', { user: Promise.resolve() }],
+  ['data.users is a Promise', { users: new Query() }],
+  ['data.bytes is a Uint8Array', { bytes: new Uint8Array(1) }],
   ['data.error is an Error', { error: new TypeError('lost') }],
   ['data.pattern is a RegExp', { pattern: /a/ }],
   ['data.bytes is an ArrayBuffer', { bytes: new ArrayBuffer(1) }],

@@ -1,4 +1,5 @@
 import { Exclude, instanceToPlain, TransformationType } from 'class-transformer';
+import { defaultMetadataStorage as metadata } from 'class-transformer/cjs/storage.js';
 import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
 import { isRecord } from '../validation.js';
 
@@ -21,7 +22,8 @@ class OneInstance extends TransformOperationExecutor {
     isMap?: boolean,
     level = 0,
   ): unknown {
-    const isDescribed = type !== undefined && type !== Object && !(hasToJson(value) && classOf(value) === type);
+    const serialisesItself = hasToJson(value) && typeof type === 'function' && value instanceof type;
+    const isDescribed = type !== undefined && type !== Object && !serialisesItself;
     if (level > 0 && !isDescribed) return value;
     const result = super.transform(source, value, type, arrayType, isMap, level);
     // The library skips this key, which here is data.
@@ -58,13 +60,23 @@ const seesDecorators = !('hidden' in shallowFields(new Probe()));
 /** An instance's fields after `@Exclude()`, `@Expose()`, `@Transform()` and `@Type()`. */
 export const fieldsOf: (instance: object) => Fields = seesDecorators ? shallowFields : instanceToPlain;
 
-/** What an instance's `toJSON` gave, less what its decorators hide and with what they change. Neither undoes the other. */
+/** What an instance's `toJSON` gave, less what its decorators hide and with what they rename or transform. */
 export function decorated(json: Fields, instance: Fields): Fields {
+  const type = classOf(instance);
   const fields = fieldsOf(instance);
-  const entries = Object.entries(json).flatMap(([key, value]) => {
-    if (!Object.prototype.propertyIsEnumerable.call(instance, key)) return [[key, value] as const];
-    if (!Object.hasOwn(fields, key)) return [];
-    return [[key, Object.is(fields[key], instance[key]) ? value : fields[key]] as const];
+  const notHidden = new Set(executor.getKeys(type, json, false));
+  const entries = Object.entries(json).flatMap(([key, value]): [string, unknown][] => {
+    if (!(key in instance)) return [[key, value]];
+    const name = metadata.findExposeMetadata(type, key)?.options.name ?? key;
+    if (!Object.hasOwn(fields, name)) {
+      // A getter is among the fields only when it is exposed, so its absence does not mean that it is hidden.
+      const isField = Object.prototype.propertyIsEnumerable.call(instance, key);
+      return !isField && notHidden.has(key) ? [[key, value]] : [];
+    }
+    // Where `toJSON` gives less than the field, such as a relation's id, `@Type()` must not bring the rest back.
+    const isTransformed = metadata.findTransformMetadatas(type, key, TransformationType.CLASS_TO_PLAIN).length > 0;
+    const isDecorated = isTransformed ? !Object.is(fields[name], instance[key]) : Object.is(value, instance[key]);
+    return [[name, isDecorated ? fields[name] : value]];
   });
   return Object.fromEntries(entries);
 }

@@ -1,4 +1,4 @@
-// class-transformer keeps this file's types in another folder, where the compiler does not look.
+// class-transformer keeps these files' types in another folder, where the compiler does not look.
 declare module 'class-transformer/cjs/TransformOperationExecutor.js' {
   import type { ClassTransformOptions, TransformationType } from 'class-transformer';
 
@@ -14,4 +14,13 @@ declare module 'class-transformer/cjs/TransformOperationExecutor.js' {
     ): unknown;
     getKeys(type: unknown, value: object, isMap: boolean): string[];
   }
+}
+
+declare module 'class-transformer/cjs/storage.js' {
+  import type { TransformationType } from 'class-transformer';
+
+  export const defaultMetadataStorage: {
+    findExposeMetadata(type: unknown, key: string): { options: { name?: string } } | undefined;
+    findTransformMetadatas(type: unknown, key: string, direction: TransformationType): unknown[];
+  };
 }

@@ -63,11 +63,20 @@ function contentOf(value: unknown, ancestors: unknown[]): unknown {
   if (typeof value === 'number' || value === undefined) throw new Unfit(`is ${value}. Pass null instead`);
   if (typeof value === 'object' && isPlain(value!)) return plainFields(value as Fields, ancestors);
   if (types.isBoxedPrimitive(value)) return plain((value as object).valueOf(), '', ancestors);
-  // The built-in kinds keep their content where JSON does not look.
-  const kind = Object.prototype.toString.call(value).slice('[object '.length, -1);
+  const kind = kindOf(value);
   if (kind === 'Object') return plainFields(fieldsOf(value as object), ancestors);
   const article = /^[AEIO]/.test(kind) ? 'an' : 'a';
   throw new Unfit(`is ${article} ${kind}. ${ADVICE[kind] ?? 'Convert it to text or a plain object, or leave it out'}`);
+}
+
+/** 'Object' for an instance whose content is in its fields. Other kinds keep theirs where JSON does not look. */
+function kindOf(value: unknown): string {
+  const tag = Object.prototype.toString.call(value).slice('[object '.length, -1);
+  if (!isRecord(value)) return tag;
+  // Such as a query builder, which runs when it is awaited.
+  if (typeof value.then === 'function') return 'Promise';
+  const isTaggedByApp = Symbol.toStringTag in value && !(Symbol.iterator in value) && Object.keys(value).length > 0;
+  return isTaggedByApp && !types.isNativeError(value) ? 'Object' : tag;
 }
 
 function plainItems(items: readonly unknown[], ancestors: unknown[]): readonly unknown[] {
