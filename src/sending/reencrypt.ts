@@ -8,7 +8,10 @@ interface SealedRow {
   sealed: string;
 }
 
-/** Seals every stored secret with the newest key, so that older keys can be dropped. Gives the number changed. */
+/**
+ * Seals every stored secret with the newest key, so that older keys can be dropped. Gives the number changed.
+ * An empty value is a secret that was given up after its key was lost.
+ */
 export async function reencrypt(db: Database, box: SecretBox, { onProgress }: BulkOptions = {}): Promise<number> {
   const { dialect, tables } = db;
   let changed = 0;
@@ -19,7 +22,7 @@ export async function reencrypt(db: Database, box: SecretBox, { onProgress }: Bu
       rows = await db.session(
         (session) =>
           session.rows<SealedRow>(
-            sql`SELECT id, sealed FROM ${table} WHERE id > ${after} AND sealed IS NOT NULL ORDER BY id ${dialect.limit(BULK_BATCH)}`,
+            sql`SELECT id, sealed FROM ${table} WHERE id > ${after} AND sealed <> '' ORDER BY id ${dialect.limit(BULK_BATCH)}`,
           ),
         LONG_SESSION_MS,
       );

@@ -2,6 +2,7 @@ import { jest } from '@jest/globals';
 import net from 'node:net';
 import { WebhookConfigError, type DeliveryProfile } from 'nestjs-hookline';
 import { DataSource } from 'typeorm';
+import { hookline } from '../cli/terminal.js';
 import { waitFor } from '../support/app.js';
 import { all, KEY, range, Rig, SECRET, verifies, withRestarts, type Instance } from './rig.js';
 
@@ -146,6 +147,24 @@ withRestarts('after a restart', () => {
 
     await rig.start({ outbound: { encryptionKey: [OTHER_KEY, KEY] } });
     expect(verifies((await receiver.received(1))[0]!, SECRET)).toBe(true);
+  });
+
+  it('the key can be changed again after a lost one was given up', async () => {
+    const before = await rig.start({ worker: false });
+    await before.dispatcher.emit('a', 1, { to: { url: rig.partner.receiver().url, secret: SECRET } });
+    await before.dataSource.query("UPDATE hookline_messages SET sealed = '' WHERE sealed IS NOT NULL");
+    await before.customer();
+    await before.close();
+
+    const { url, options } = rig.database;
+    const env = {
+      DATABASE_URL: url ?? `sqlite:${String(options.database)}`,
+      WEBHOOKS_ENCRYPTION_KEY: `${OTHER_KEY},${KEY}`,
+    };
+    expect(await hookline(['reencrypt'], { env })).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/^Re-encrypted: 1\./),
+    });
   });
 
   it('a key that opens only some secrets is logged, and a callback without its key can be cancelled', async () => {
