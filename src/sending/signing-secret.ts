@@ -18,7 +18,7 @@ export function signingKey(secret: string): Buffer {
   }
 }
 
-/** Whatever a customer already verifies with, however weak. A bare prefix is a value that went missing. */
+/** Accepts what a customer already verifies with, however weak. `whsec_` alone means that the value went missing. */
 export function isSecret(value: unknown): value is string {
   return (
     typeof value === 'string' &&

@@ -239,7 +239,7 @@ export class WebhookEndpoints {
     return row;
   }
 
-  /** The change is committed by now, and a worker that meets one of the deliveries does the same. */
+  /** Holds or cancels the open deliveries. A failure is only logged: a worker that finds one due does the same. */
   private async shelve(id: string): Promise<void> {
     const { db, monitor } = this.sender;
     try {
