@@ -23,6 +23,8 @@ type RecordedRequest = IncomingMessage & { [RECORDING]?: Recording };
  */
 export class BodyRecorder {
   private total = 0;
+  /** The recordings that count against the budget. The one that has been silent for longest comes first. */
+  private readonly large = new Set<Recording>();
 
   /** Nothing over `limit` is kept, and no large body of a request that `isOrdinary`. */
   constructor(
@@ -40,21 +42,33 @@ export class BodyRecorder {
       recording.state = state;
       if (state === 'lost') chunks.clear();
       this.total -= counted;
+      this.large.delete(recording);
     };
     const keep = (chunk: Buffer): void => {
       chunks.add(chunk);
       if (chunks.size > this.limit) return end('lost');
       if (chunks.size <= SMALL_BYTES || !response) return;
+      if (response.closed || this.isOrdinary(request)) return end('lost');
       if (counted === 0) response.once('close', () => end('lost'));
       counted += chunk.length;
       this.total += chunk.length;
-      if (this.total > Math.max(BUDGET_BYTES, this.limit) || response.closed || this.isOrdinary(request)) end('lost');
+      this.large.delete(recording);
+      this.large.add(recording);
+      this.makeRoom();
     };
 
     const recording: Recording = { chunks, state: 'running', end, keep, emit: request.emit as Recording['emit'] };
     request[RECORDING] = recording;
     // A 'data' listener would start the stream, and the bytes would be gone before a parser listens.
     request.emit = emitAndRecord;
+  }
+
+  /** Senders who stall must not keep the room from one who is sending. */
+  private makeRoom(): void {
+    for (const recording of this.large) {
+      if (this.total <= Math.max(BUDGET_BYTES, this.limit)) return;
+      recording.end('lost');
+    }
   }
 }
 

@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { Type } from '@nestjs/common';
+import { RequestMethod, type Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import { NEST_METADATA } from '../handling/nest-metadata.js';
 import { markOf, type RouteMark } from './route-mark.js';
@@ -27,14 +27,17 @@ export interface ExpressApp {
   on(event: 'mount', listener: (parent: ExpressApp) => void): void;
 }
 
-const VERBS = ['get', 'post', 'put', 'patch', 'delete', 'all', 'options', 'head', 'search'] as const;
+type Verb = Lowercase<keyof typeof RequestMethod>;
+const VERBS = Object.values(RequestMethod).flatMap((name) =>
+  typeof name === 'string' ? [name.toLowerCase() as Verb] : [],
+);
 const HOSTS = 'hookline:hosts';
 const VERSION_FILTER = Symbol('hookline.version-filter');
 
 type Handler = Middleware & { [VERSION_FILTER]?: Middleware };
 type Host = string | RegExp;
 
-export type ExpressAdapter = Record<(typeof VERBS)[number], (path: string, handler?: Handler) => unknown> & {
+export type ExpressAdapter = Record<Verb, (path: string, handler?: Handler) => unknown> & {
   applyVersionFilter(handler: Middleware, ...version: unknown[]): Handler;
   getInstance(): ExpressApp;
 };
@@ -52,8 +55,9 @@ export interface ControllerRoute {
  */
 export function noteRoutes(adapter: ExpressAdapter): () => ControllerRoute[] {
   const routes: ControllerRoute[] = [];
-  const originals = Object.fromEntries([...VERBS, 'applyVersionFilter' as const].map((name) => [name, adapter[name]]));
-  for (const verb of VERBS) {
+  const verbs = VERBS.filter((verb) => verb in adapter);
+  const originals = Object.fromEntries([...verbs, 'applyVersionFilter' as const].map((name) => [name, adapter[name]]));
+  for (const verb of verbs) {
     const register = adapter[verb].bind(adapter);
     adapter[verb] = (...parameters): unknown => {
       const result = register(...parameters);

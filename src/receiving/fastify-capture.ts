@@ -74,7 +74,9 @@ export function captureOnFastify(adapter: FastifyAdapter, receiver: Receiver, se
       return (createLogger ?? app.childLoggerFactory).call(this, logger, bindings, options, request);
     };
 
-    function capture(request: FastifyRequest, reply: FastifyReply, _payload: unknown, done: () => void): void {
+    function capture(request: FastifyRequest, reply: FastifyReply, payload: unknown, done: () => void): void {
+      // An earlier hook has piped the body into a stream for the parser. No parser will read it, so it would stall.
+      if (payload !== request.raw) request.raw.unpipe();
       const exchange: Exchange = {
         receiver,
         source,
