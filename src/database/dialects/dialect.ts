@@ -179,6 +179,11 @@ export abstract class Dialect {
     return raw('1 = 1');
   }
 
+  /** In `forEachKey`: the column holds the key. Order by that column first, so that its own index is read. */
+  holdsKey(column: string, key: Sql): Sql {
+    return sql`${raw(column)} = ${key}`;
+  }
+
   /** In a conflict's `set`: the value that could not be inserted. */
   proposed(column: string): Sql {
     return raw(`excluded.${column}`);

@@ -221,6 +221,11 @@ export class PostgresDialect extends Dialect {
       LATERAL (${query(raw('wanted.name'), raw('LIMIT wanted.most'))}) found`;
   }
 
+  /** Given a plain `=`, the planner drops the column from the order, and may then read every key's rows to find one's. */
+  override holdsKey(column: string, key: Sql): Sql {
+    return sql`${raw(column)} = ANY (ARRAY[${key}])`;
+  }
+
   earliestPer(table: Sql, name: string, of = 'due_at'): Sql {
     const [column, value] = [raw(name), raw(of)];
     const first = (after: Sql): Sql =>

@@ -142,7 +142,7 @@ export function readDue(db: Database, limits: ReadonlyMap<string, number>): Prom
       limits,
       (lane, limit) => sql`
         SELECT seq, lane, message_id, byte_count, type, tenant, order_key, turn, attempt_count, try_count, created_at FROM ${tables.deliveries}
-        WHERE lane = ${lane} AND due_at <= ${dialect.now} ORDER BY due_at, seq ${limit}`,
+        WHERE ${dialect.holdsKey('lane', lane)} AND due_at <= ${dialect.now} ORDER BY lane, due_at, seq ${limit}`,
     ),
   );
 }
@@ -154,7 +154,9 @@ export function readNextDue(db: Database, ids: readonly string[]): Promise<{ lan
     dialect.forEachKey(
       new Map(ids.map((id) => [id, 1])),
       (lane, limit) =>
-        sql`SELECT lane, due_at - ${dialect.now} AS wait_ms FROM ${tables.deliveries} WHERE lane = ${lane} AND due_at IS NOT NULL ORDER BY due_at, seq ${limit}`,
+        sql`
+        SELECT lane, due_at - ${dialect.now} AS wait_ms FROM ${tables.deliveries}
+        WHERE ${dialect.holdsKey('lane', lane)} AND due_at IS NOT NULL ORDER BY lane, due_at, seq ${limit}`,
     ),
   );
 }
